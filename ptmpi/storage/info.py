@@ -1,0 +1,69 @@
+"""What a run says about itself, beside its arrays. It is stored as JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["running", "paused", "finished"]
+Stage = Literal["search", "warmup", "sampling"]
+
+LOG_LIKELIHOOD = "log_likelihood"
+LOG_PRIOR = "log_prior"
+# log(posterior kernel / proposal density) at a walker and at the independent draw offered to it.
+# Both are NaN in scans that made another move.
+LOG_WEIGHT = "log_weight"
+PROPOSED_LOG_WEIGHT = "proposed_log_weight"
+# The move of a chain at β = 0. Its acceptance rate is the share of the prior where the likelihood is finite.
+PRIOR_MOVE = "prior"
+
+
+@dataclass
+class RunInfo:
+    """Counts of moves, swaps and round trips cover the current round of warm-up, or all scans since warm-up."""
+
+    parameters: list[str]
+    sampler: str
+    seed: int
+    replicas: int
+    extras: list[str] = field(default_factory=list)
+    # Further columns of each draw, after the parameters, the two densities and the extras.
+    notes: list[str] = field(default_factory=list)
+    integer: list[str] = field(default_factory=list)
+    periodic: dict[str, list[float]] = field(default_factory=dict)
+    # Standard error of the prior's normalisation, where constraints made it an estimate.
+    log_prior_error: float = 0.0
+    # What must not change when the run is continued, and what may: the stops.
+    settings: dict[str, Any] = field(default_factory=dict)
+    stops: dict[str, float | None] = field(default_factory=dict)
+
+    status: Status = "running"
+    stage: Stage = "search"
+    stopped_by: str | None = None
+    betas: list[float] = field(default_factory=lambda: [1.0])
+    cold_walkers: int = 1
+    keep_hot: bool = False
+    thin: int = 1
+    warmup_scans: int = 0
+    warmup_cut_short: bool = False
+    scans: int = 0
+
+    evaluations: int = 0
+    warmup_evaluations: int = 0
+    nan_evaluations: int = 0
+    first_nan_point: list[float] | None = None
+    # By move, then by chain.
+    move_attempts: dict[str, list[int]] = field(default_factory=dict)
+    move_accepts: dict[str, list[int]] = field(default_factory=dict)
+    # Entry k counts the swaps of chain k + 1 with a colder chain.
+    swap_attempts: list[int] = field(default_factory=list)
+    swap_accepts: list[int] = field(default_factory=list)
+    # By replica.
+    round_trips: list[int] = field(default_factory=list)
+    # Seconds in "likelihood", "waiting", "writing" and "total", by rank of the latest job.
+    seconds: dict[str, list[float]] = field(default_factory=dict)
+    # Wall time of all jobs together.
+    elapsed: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.parameters, LOG_LIKELIHOOD, LOG_PRIOR, *self.extras, *self.notes]
