@@ -1,0 +1,1 @@
+"""Estimates of the evidence: from what a run stored, and from new likelihood calls."""

@@ -1,0 +1,126 @@
+"""Rank-based R-hat and effective sample sizes of one column.
+
+Draws are ranked into a few bins, not sorted. The counts of each bin in each block of scans then give every
+statistic, in one pass and in memory that does not grow with the run.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import nan
+from statistics import NormalDist
+
+import numpy as np
+
+from ptmpi.analysis.correlation import MIN_SCANS, blocking, chance_ratio, variance_of_mean
+from ptmpi.analysis.selection import PIECE_VALUES, Selection
+
+LEVELS = np.array([0.01, 0.05, 0.12, 0.21, 0.31, 0.41, 0.5, 0.59, 0.69, 0.79, 0.88, 0.95, 0.99])
+TAIL_LEVELS = np.isin(LEVELS, (0.05, 0.95))
+DRAWS_FOR_EDGES = 2**14
+CACHED_VALUES = 2**16
+# How often chance alone may let the spread between replicas lower an effective size.
+SPREAD_FALSE_ALARMS = 0.002
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """NaN where there is nothing to measure: too few scans, or a column that never changes."""
+
+    ess_bulk: float = nan
+    ess_tail: float = nan
+    r_hat: float = nan
+    # How many stretches of the run R-hat compares.
+    halves: int = 2
+
+    @property
+    def ess(self) -> float:
+        return float(np.fmin(self.ess_bulk, self.ess_tail))
+
+
+def column_mixing(selection: Selection, column: str) -> Mixing:
+    replicas, _, scans = selection.shape
+    if scans < MIN_SCANS:
+        return Mixing()
+    if selection.size <= PIECE_VALUES:
+        return array_mixing(selection.read(column))
+    count, length = blocking(replicas, scans)
+    used = selection.part(slice(scans - count * length, None))
+    pieces = (piece.read(column) for piece in used.pieces(multiple=length))
+    return _mixing(pieces, selection.thinned(16 * DRAWS_FOR_EDGES).read(column), length)
+
+
+def array_mixing(values: np.ndarray) -> Mixing:
+    """`values` has shape (replicas, walkers, scans)."""
+    replicas, _, scans = values.shape
+    if scans < MIN_SCANS:
+        return Mixing()
+    count, length = blocking(replicas, scans)
+    stride = max(1, min(values.size // DRAWS_FOR_EDGES, scans // 64))
+    return _mixing([values[..., scans - count * length :]], values[..., ::stride], length)
+
+
+def _mixing(pieces: Iterable[np.ndarray], sample: np.ndarray, length: int) -> Mixing:
+    replicas, walkers, _ = sample.shape
+    ordered = np.sort(sample, axis=None)
+    quantiles = ordered[(LEVELS * (len(ordered) - 1)).astype(int)]
+    # A value that many draws share gets a bin of its own.
+    shared = quantiles[1:][quantiles[1:] == quantiles[:-1]]
+    edges = np.unique(np.concatenate([quantiles, np.nextafter(shared, -np.inf)]))
+    tails = np.searchsorted(edges, quantiles[TAIL_LEVELS])
+    if replicas > 1 or walkers == 1:
+        return _from_counts(np.concatenate([_count(piece, edges, length) for piece in pieces], 1), tails)
+    # With no second replica, only a comparison of the walkers shows that they sit in different places.
+    counts = np.concatenate([_count(piece.swapaxes(0, 1), edges, length) for piece in pieces], 1)
+    together, apart = _from_counts(counts.sum(0, keepdims=True), tails), _from_counts(counts, tails)
+    return apart if apart.ess < together.ess else together
+
+
+def _count(values: np.ndarray, edges: np.ndarray, length: int) -> np.ndarray:
+    """Draws in each bin, with shape (replicas, blocks, bins)."""
+    replicas, walkers, scans = values.shape
+    bins = len(edges) + 1
+    counts = np.empty((replicas, scans // length, bins))
+    step = max(1, CACHED_VALUES // (walkers * length))
+    offsets = np.repeat(bins * np.arange(min(step, scans // length)), length)
+    for replica in range(replicas):
+        for first in range(0, scans // length, step):
+            chunk = np.ascontiguousarray(values[replica, :, first * length : (first + step) * length])
+            # A few comparisons of whole arrays are several times faster than a binary search for each draw.
+            ranks = np.zeros(chunk.shape, np.uint8)
+            for edge in edges:
+                ranks += (chunk > edge).view(np.uint8)
+            into = counts[replica, first : first + step]
+            into[:] = np.bincount((ranks + offsets[: chunk.shape[1]]).ravel(), minlength=into.size).reshape(-1, bins)
+    return counts
+
+
+def _from_counts(counts: np.ndarray, tails: np.ndarray) -> Mixing:
+    replicas, _, bins = counts.shape
+    totals = counts.sum((0, 1))
+    draws = totals.sum()
+    if totals.max() == draws:
+        return Mixing()
+    shares = totals / draws
+    from_median = np.abs(np.cumsum(shares) - shares / 2 - 0.5)
+    below = np.arange(bins) <= tails[:, None]
+    scores = np.array([_normal_scores(np.arange(bins), shares), *below, _normal_scores(from_median, shares)])
+    varies = np.ptp(scores[:, totals > 0], axis=1) > 0
+    scores -= (scores @ shares)[:, None]
+    variances = np.where(varies, scores**2 @ shares, nan)
+    blocks = np.moveaxis(counts @ scores.T, -1, 0) / counts[0, 0].sum()
+
+    allowance = chance_ratio(max(replicas - 1, 1), SPREAD_FALSE_ALARMS)
+    per_half = draws / (2 * replicas)
+    half_means = blocks.reshape(len(scores), 2 * replicas, -1).mean(-1)
+    within = (variances - half_means.var(-1)).clip(min=0) * per_half / (per_half - 1)
+    with np.errstate(divide="ignore"):
+        ess = np.minimum(variances[:3] / variance_of_mean(blocks[:3], allowance), draws * np.log10(draws))
+        r_hat = np.sqrt(1 - 1 / per_half + half_means.var(-1, ddof=1) / within)
+    return Mixing(float(ess[0]), float(np.fmin(ess[1], ess[2])), float(np.fmax(r_hat[0], r_hat[3])), 2 * replicas)
+
+
+def _normal_scores(keys: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The standard normal quantile of each bin's middle rank, with bins in the order of their keys."""
+    middle = ((keys[:, None] > keys) + 0.5 * (keys[:, None] == keys)) @ shares
+    quantile = NormalDist().inv_cdf
+    return np.array([quantile(rank) if share else 0.0 for rank, share in zip(middle, shares, strict=True)])

@@ -1,0 +1,98 @@
+"""A choice of scans, replicas and chain from a stored run, read in pieces of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptmpi.storage.info import RunInfo
+
+if TYPE_CHECKING:
+    from ptmpi.storage import StoredRun
+
+PIECE_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: StoredRun
+    scans: range
+    replicas: tuple[int, ...]
+    chain: int = 0
+
+    @classmethod
+    def whole(cls, run: StoredRun) -> Selection:
+        return cls(run, range(run.scans), tuple(range(run.info.replicas)))
+
+    @property
+    def info(self) -> RunInfo:
+        return self.run.info
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Replicas, walkers and scans."""
+        return len(self.replicas), self.info.cold_walkers if self.chain == 0 else 1, len(self.scans)
+
+    @property
+    def size(self) -> int:
+        replicas, walkers, scans = self.shape
+        return replicas * walkers * scans
+
+    @property
+    def is_whole(self) -> bool:
+        return self.chain == 0 and len(self.scans) == self.run.scans and len(self.replicas) == self.info.replicas
+
+    def part(self, scans: slice) -> Selection:
+        return Selection(self.run, self.scans[scans], self.replicas, self.chain)
+
+    def thinned(self, draws: int) -> Selection:
+        """Evenly spaced scans that hold about this many draws, or fewer."""
+        return self._strided(self.size, draws)
+
+    def ladder_thinned(self, values: int) -> Selection:
+        """Evenly spaced scans whose ladder arrays hold about this many values, or fewer."""
+        return self._strided(len(self.info.betas) * len(self.replicas) * len(self.scans), values)
+
+    def pieces(self, columns: int = 1, multiple: int = 1) -> Iterator[Selection]:
+        """Successive parts that are small enough to hold `columns` of, each a multiple of some scans long."""
+        replicas, walkers, scans = self.shape
+        length = multiple * max(1, PIECE_VALUES // (columns * replicas * walkers * multiple))
+        for start in range(0, scans, length):
+            yield self.part(slice(start, start + length))
+
+    def read(self, column: str) -> np.ndarray:
+        """Shape (replicas, walkers, scans)."""
+        if not self.scans:
+            return np.empty(self.shape)
+        return self._of_replicas(self.run.read(column, self.chain, self._slice), axis=0)
+
+    def table(self, columns: list[str]) -> np.ndarray:
+        """Shape (replicas, walkers, scans, columns)."""
+        table = np.empty((len(columns), *self.shape))
+        for values, column in zip(table, columns, strict=True):
+            values[:] = self.read(column)
+        return np.moveaxis(table, 0, -1)
+
+    def ladder_log_likelihood(self) -> np.ndarray:
+        """Shape (chains, replicas, scans)."""
+        return self._of_replicas(self.run.ladder_log_likelihood(self._slice), axis=1)
+
+    def ladder_walker(self) -> np.ndarray:
+        """Shape (chains, replicas, scans)."""
+        return self._of_replicas(self.run.ladder_walker(self._slice), axis=1)
+
+    @property
+    def _slice(self) -> slice:
+        return slice(self.scans.start, self.scans.stop, self.scans.step)
+
+    def _strided(self, size: int, limit: int) -> Selection:
+        # An odd stride sees both phases of even/odd swaps.
+        stride = max(1, -(-size // limit)) | 1
+        return self.part(slice(None, None, stride))
+
+    def _of_replicas(self, values: np.ndarray, axis: int) -> np.ndarray:
+        every = self.replicas == tuple(range(self.info.replicas))
+        return values if every else values.take(self.replicas, axis)

@@ -1,0 +1,158 @@
+"""Whether a run can be trusted, and if not, why and what to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import isnan, sqrt
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptmpi.analysis.correlation import MIN_SCANS, chance_ratio
+from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
+from ptmpi.analysis.mixing import Mixing, array_mixing, column_mixing
+from ptmpi.analysis.selection import Selection
+from ptmpi.storage.info import LOG_LIKELIHOOD
+
+if TYPE_CHECKING:
+    from ptmpi.storage import StoredRun
+
+MIN_ESS = 400
+R_HAT_LIMIT = 1.01
+# How often chance alone may take any column of a healthy run past the limit on R-hat.
+R_HAT_FALSE_ALARMS = 0.002
+# A chain that wanders off without bound has an effective size of two to four, however long it runs.
+MIN_HOT_ESS_PER_REPLICA = 5
+LADDER_VALUES = 2**18
+# Where a failed check gives no measure of the length needed.
+DEFAULT_GROWTH = 2.0
+
+# What is wrong, and the factor by which the run must grow to mend it.
+Fault = tuple[str, float]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`ess` is the smallest bulk or tail effective size; `shortfall`, the factor by which the run must grow."""
+
+    converged: bool
+    ess: float
+    reasons: list[str]
+    shortfall: float
+
+
+def assess(run: StoredRun, ess: float | None = None) -> Verdict:
+    """Judge a run against an effective sample size, by default the least that is of any use."""
+    selection = Selection.whole(run)
+    return judge(selection, measure_mixing(selection), default_evidence(selection), ess)
+
+
+def measure_mixing(selection: Selection) -> dict[str, Mixing]:
+    return {column: column_mixing(selection, column) for column in [*selection.info.parameters, LOG_LIKELIHOOD]}
+
+
+def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvidence, ess: float | None) -> Verdict:
+    info, target = selection.info, ess or MIN_ESS
+    if info.stage != "sampling":
+        return Verdict(False, 0.0, ["The run is still in warm-up and has kept no draws. Let it go on."], DEFAULT_GROWTH)
+    faults: list[Fault] = []
+    if info.warmup_cut_short:
+        faults.append(("Warm-up was cut short, so modes may be missing. Start again with a larger budget.", 1.0))
+    varying = {column: measured for column, measured in mixing.items() if not isnan(measured.ess)}
+    if len(selection.scans) < MIN_SCANS:
+        reached = 0.0
+        faults.append((f"The run is too short: it has kept {len(selection.scans)} scans. Run it longer.", 8.0))
+    elif _never_moved(selection, varying):
+        reached = 0.0
+        faults.append(("The run is stuck: every draw is the same point. Check the start and widths.", DEFAULT_GROWTH))
+    else:
+        reached = min((measured.ess for measured in varying.values()), default=float(selection.size))
+        faults += _mixing_faults(varying, reached, target)
+        faults += _round_trip_faults(selection)
+        faults += _hot_chain_faults(selection)
+    if evidence.disagree:
+        both = " and ".join(f"{estimate} ({estimate.method})" for estimate in evidence.estimates)
+        advice = "A mode may be missing or misweighted. Run longer, and compare another seed."
+        faults.append((f"Two estimates of the log evidence disagree: {both}. {advice}", DEFAULT_GROWTH))
+    shortfall = max((growth for _, growth in faults), default=1.0)
+    return Verdict(not faults, reached, [reason for reason, _ in faults], shortfall)
+
+
+def _never_moved(selection: Selection, varying: dict[str, Mixing]) -> bool:
+    info = selection.info
+    if any(name in varying for name in info.parameters):
+        return False
+    # A posterior on integers may truly be one point. Walkers then still move within its cell.
+    moved = any(accepts[selection.chain] for accepts in info.move_accepts.values()) or any(info.swap_accepts)
+    return not (moved and set(info.parameters) <= set(info.integer))
+
+
+def _mixing_faults(varying: dict[str, Mixing], reached: float, target: float) -> list[Fault]:
+    faults = []
+    if reached < target:
+        slowest = min(varying, key=lambda column: varying[column].ess, default="the run")
+        growth = target / reached
+        faults.append(
+            (
+                f"Too few independent draws: the effective size of {slowest} is {int(reached):,}, "
+                f"and {target:,.0f} are needed. Run about {max(growth, 1.1):,.1f} times as long.",
+                growth,
+            )
+        )
+    apart = [column for column, measured in varying.items() if measured.r_hat > _limit(measured, target, len(varying))]
+    if apart:
+        worst = max(apart, key=lambda column: varying[column].r_hat)
+        faults.append(
+            (
+                f"Parts of the run disagree about {worst} (R-hat {varying[worst].r_hat:.3f}). Walkers may be stuck "
+                "in different modes or still drifting: run longer, with more warm-up or hotter chains.",
+                1.5,
+            )
+        )
+    return faults
+
+
+def _limit(measured: Mixing, target: float, columns: int) -> float:
+    """R-hat² − 1 averages halves / ESS in a healthy run, and scatters like a variance estimate."""
+    chance = chance_ratio(measured.halves - 1, R_HAT_FALSE_ALARMS / (2 * columns))
+    return max(R_HAT_LIMIT, sqrt(1 + chance * measured.halves / max(measured.ess, target)))
+
+
+def _round_trip_faults(selection: Selection) -> list[Fault]:
+    info = selection.info
+    if len(info.betas) == 1:
+        return []
+    if not info.round_trips:
+        if not info.swap_accepts or any(info.swap_accepts):
+            return []
+        return [("No swap was accepted, so the hot chains did not help. Add chains.", DEFAULT_GROWTH)]
+    without = sum(info.round_trips[replica] == 0 for replica in selection.replicas)
+    if not without:
+        return []
+    return [
+        (
+            f"In {without} of {len(selection.replicas)} replicas no walker made a round trip between the coldest and "
+            "the hottest chain, so the weights of modes are untested. Run longer, or add chains where swaps are rare.",
+            DEFAULT_GROWTH,
+        )
+    ]
+
+
+def _hot_chain_faults(selection: Selection) -> list[Fault]:
+    betas = selection.info.betas
+    if len(betas) == 1:
+        return []
+    replicas = len(selection.replicas)
+    ladder = selection.ladder_thinned(max(LADDER_VALUES, 256 * replicas * len(betas))).ladder_log_likelihood()
+    # A chain that runs away leaves the hotter ones no reason to stay. The last may be drawn afresh each scan.
+    for chain in range(len(betas) - 1, max(len(betas) - 3, 0), -1):
+        values = ladder[chain]
+        if not np.isfinite(values).all() or array_mixing(values[:, None]).ess_bulk < MIN_HOT_ESS_PER_REPLICA * replicas:
+            return [
+                (
+                    f"The hot chains have not settled: the log likelihood of chain {chain} (β = {betas[chain]:.3g}) "
+                    "drifts or is stuck. Run longer; if they are running away, check that the prior is proper.",
+                    DEFAULT_GROWTH,
+                )
+            ]
+    return []
