@@ -1,0 +1,6 @@
+"""The likelihood and the prior, as the engine sees them."""
+
+from ptmpi.model.model import Evaluation, Model
+from ptmpi.model.user_priors import Prior
+
+__all__ = ["Evaluation", "Model", "Prior"]

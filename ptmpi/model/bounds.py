@@ -1,0 +1,47 @@
+"""Bounds and points as users give them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ptmpi.errors import InputError
+from ptmpi.model.names import columns_of
+
+
+def read_bounds(bounds: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """From pairs in order or by name. None, or a name left out, is unbounded."""
+    if bounds is None or isinstance(bounds, Mapping):
+        columns_of(bounds or (), names, "bounds")
+        bounds = [(bounds or {}).get(name, (None, None)) for name in names]
+    if not hasattr(bounds, "__len__") or len(bounds) != len(names):
+        raise InputError(f"bounds must hold one (low, high) pair for each of {len(names)} parameters, not {bounds!r}")
+    low, high = np.array([_read_pair(name, pair) for name, pair in zip(names, bounds, strict=True)]).T
+    return low, high
+
+
+def _read_pair(name: str, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = pair
+        low, high = -np.inf if low is None else float(low), np.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise InputError(f"the bounds of {name!r} must be a pair (low, high), not {pair!r}") from None
+    if not low < high:
+        raise InputError(f"the bounds of {name!r} must have low < high, not ({low}, {high})")
+    return low, high
+
+
+def read_point(point: Any, names: Sequence[str], what: str) -> np.ndarray:
+    """From values in order or by name."""
+    if isinstance(point, Mapping):
+        columns_of(point, names, what)
+        if missing := [name for name in names if name not in point]:
+            raise InputError(f"{what} has no value for {missing[0]!r}")
+        point = [point[name] for name in names]
+    try:
+        values = np.array(point, float).reshape(len(names))
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must hold one number for each of {len(names)} parameters, not {point!r}") from None
+    if not np.isfinite(values).all():
+        raise InputError(f"{what} must be finite, not {point!r}")
+    return values

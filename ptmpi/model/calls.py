@@ -1,0 +1,148 @@
+"""Calling a user's function on a batch of points, whether it takes one point or many."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ptmpi.errors import InputError, LikelihoodError
+from ptmpi.model.names import named_point
+from ptmpi.model.returns import Columns, ValueAndMore, WrongReturn
+
+# A stray sys.exit() in a likelihood is a failure too. Ctrl-C is not.
+FAILURES = (Exception, SystemExit)
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a model's functions are called."""
+
+    names: tuple[str, ...]
+    vectorized: bool
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    reject: tuple[type[BaseException], ...] = ()
+
+
+class UserFunction:
+    def __init__(self, role: str, function: Callable, convention: Convention, form: Columns | ValueAndMore) -> None:
+        if not callable(function):
+            raise InputError(f"the {role} must be a function, not {function!r}")
+        self.label = f"the {role} {getattr(function, '__name__', type(function).__name__)}()"
+        self.function = function
+        self.convention = convention
+        self.form = form
+        self._calls = 0
+        # (call number, points, results so far or None), for the watchdog's thread.
+        self._current: tuple[int, np.ndarray, list | None] | None = None
+
+    def __call__(self, points: np.ndarray, comm: Any = None) -> np.ndarray:
+        """A fresh (n, width) array. A rejected point's row is -inf, then NaN."""
+        if not len(points):
+            return np.empty((0, self.form.width))
+        try:
+            if self.convention.vectorized:
+                return self._call_whole(self._bind(comm), points, may_retry=comm is None)
+            return self._call_each(self._bind(comm), points)
+        except WrongReturn as error:
+            raise InputError(f"{self.label} returned {error}") from None
+        finally:
+            self._current = None
+
+    def log_values(self, points: np.ndarray, comm: Any = None) -> np.ndarray:
+        """As a call, for a function whose first column is a log density."""
+        table = self(points, comm)
+        infinite = table[:, 0] == np.inf
+        if infinite.any():
+            row = int(infinite.argmax())
+            raise LikelihoodError(f"{self.label} returned +inf at {self._point(points, row)}", row)
+        return table
+
+    def in_progress(self) -> tuple[Hashable, np.ndarray] | None:
+        if (current := self._current) is None:
+            return None
+        call, points, results = current
+        if results is None:
+            return (id(self), call), points
+        row = min(len(results), len(points) - 1)
+        return (id(self), call, row), points[row : row + 1]
+
+    def _bind(self, comm: Any) -> Callable:
+        function, args, kwargs = self.function, self.convention.args, self.convention.kwargs
+        if comm is not None:
+            kwargs = {**kwargs, "comm": comm}
+        if kwargs:
+            return lambda x: function(x, *args, **kwargs)
+        return (lambda x: function(x, *args)) if args else function
+
+    def _announce(self, points: np.ndarray, results: list | None = None) -> np.ndarray:
+        """Returns a copy that the function is free to change."""
+        self._calls += 1
+        self._current = (self._calls, points, results)
+        return points.copy()
+
+    def _rejected(self) -> np.ndarray:
+        row = np.full((1, self.form.width), np.nan)
+        row[0, 0] = -np.inf
+        return row
+
+    def _call_each(self, function: Callable, points: np.ndarray) -> np.ndarray:
+        results: list = []
+        read, lone = self.form.read, self.form.width == 1
+        for point in self._announce(points, results):
+            try:
+                result = function(point)
+            except self.convention.reject:
+                results.append(-np.inf if lone else self._rejected())
+                continue
+            except FAILURES as error:
+                raise self._failure(error, points, len(results)) from error
+            if lone:
+                results.append(result if isinstance(result, float) else read(result, None).item())
+            else:
+                results.append(read(result, None))
+        return np.fromiter(results, float, len(results))[:, None] if lone else np.concatenate(results)
+
+    def _call_whole(self, function: Callable, points: np.ndarray, may_retry: bool, first: int = 0) -> np.ndarray:
+        try:
+            result = function(self._announce(points))
+        except self.convention.reject:
+            if len(points) == 1:
+                return self._rejected()
+        except FAILURES as error:
+            # Ranks that share a call may not all have failed, so they cannot search together.
+            row, cause = self._culprit(function, points, error) if may_retry or len(points) == 1 else (None, error)
+            raise self._failure(cause, points, row, first) from cause
+        else:
+            return self.form.read(result, len(points))
+        # Reject only the points to blame: a point's value must not depend on its batch.
+        half = len(points) // 2
+        head = self._call_whole(function, points[:half], may_retry, first)
+        return np.concatenate([head, self._call_whole(function, points[half:], may_retry, first + half)])
+
+    def _culprit(
+        self, function: Callable, points: np.ndarray, error: BaseException
+    ) -> tuple[int | None, BaseException]:
+        """Find by halving a point that fails alone, as the batch did."""
+        if len(points) == 1:
+            return 0, error
+        half = len(points) // 2
+        for first, part in ((0, points[:half]), (half, points[half:])):
+            try:
+                function(self._announce(part))
+            except FAILURES as again:
+                if type(again) is type(error):
+                    if again.__context__ is error:
+                        again.__context__ = None
+                    row, cause = self._culprit(function, part, again)
+                    return (None, error) if row is None else (first + row, cause)
+        return None, error
+
+    def _failure(self, error: BaseException, points: np.ndarray, row: int | None, first: int = 0) -> LikelihoodError:
+        where = f"on a batch of {len(points)} points, the first of them" if row is None else "at"
+        message = f"{self.label} raised {error!r} {where} {self._point(points, row or 0)}"
+        return LikelihoodError(message, None if row is None else first + row)
+
+    def _point(self, points: np.ndarray, row: int) -> str:
+        return named_point(self.convention.names, points[row])

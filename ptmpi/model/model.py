@@ -1,0 +1,232 @@
+"""A likelihood and its prior."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptmpi.errors import InputError
+from ptmpi.model.calls import Convention, UserFunction
+from ptmpi.model.constraints import Constrained
+from ptmpi.model.independent import Independent
+from ptmpi.model.marginal import read_marginal
+from ptmpi.model.names import as_names, check_columns, check_count, mask_of, named_point, numbered_names
+from ptmpi.model.ordering import read_ordering
+from ptmpi.model.reference import reference_priors
+from ptmpi.model.returns import Columns, ValueAndMore
+from ptmpi.model.space import Space
+from ptmpi.model.user_priors import Prior
+
+
+class Evaluation(NamedTuple):
+    log_likelihood: np.ndarray
+    extras: np.ndarray | None
+    gradient: np.ndarray | None
+
+
+class Model:
+    """What to sample.
+
+    Args:
+        log_likelihood: Takes one point (d,) and returns a number, or (n, d) and returns (n,) if `vectorized`.
+        priors: scipy distributions by parameter name, in the order of a point's values, or a `Prior`.
+        args, kwargs: Passed on to the likelihood, the gradient and the surrogate, after the point.
+        gradient: A function for the log likelihood's gradient, or True if the likelihood returns (value, gradient).
+        constraints: Pairs of names (a, b) that require a ≤ b. The prior is renormalised.
+        periodic: Names of parameters whose two bounds are the same point.
+        extras: Names of further values that the likelihood returns, to be stored with each draw.
+        surrogate: A cheap stand-in for the log likelihood, called in the same way.
+        reject: Exception types by which the likelihood says that a point is impossible.
+
+    The methods serve the engine. They take (n, d) *positions*, which equal the parameters except that an integer k
+    is any position in [k - ½, k + ½), and that under a unit-cube transform the position is the cube's point.
+    They never change their argument, and a row's result does not depend on the other rows.
+    """
+
+    def __init__(
+        self,
+        log_likelihood: Callable,
+        priors: Mapping[str, Any] | Sequence[Any] | Prior,
+        *,
+        vectorized: bool = False,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        gradient: Callable | bool | None = None,
+        constraints: Iterable[Sequence[str]] = (),
+        periodic: Iterable[str] = (),
+        extras: Iterable[str] = (),
+        surrogate: Callable | None = None,
+        reject: type[BaseException] | Iterable[type[BaseException]] = (),
+    ) -> None:
+        self._space = space = _read_priors(priors)
+        self.names, self.ndim = space.names, len(space.names)
+        self.extras = as_names(extras, "extras")
+        check_columns(self.names + self.extras)
+        self.low, self.high, self.integer, self.from_cube = space.low, space.high, space.integer, space.from_cube
+        self.periodic = mask_of(periodic, self.names, "periodic")
+        self._periodic_columns = np.flatnonzero(self.periodic)
+        for column in self._periodic_columns:
+            if not np.isfinite(self.high[column] - self.low[column]):
+                raise InputError(f"{self.names[column]!r} is periodic, so its prior needs two finite bounds")
+        self.log_scaled, self.log_origin = space.log_scaled & ~self.periodic, space.log_origin
+        self.start: np.ndarray | None = None
+        self._is_posterior = False
+
+        self.vectorized = bool(vectorized)
+        self.has_gradient = gradient is not None and gradient is not False
+        self.has_surrogate = surrogate is not None
+        if self.has_gradient and self.from_cube:
+            raise InputError("a gradient cannot be used with a unit-cube transform, whose Jacobian is unknown")
+        convention = _read_convention(self.names, self.vectorized, args, kwargs, reject)
+        self._first_extra = 1 + self.ndim * (gradient is True)
+        form = ValueAndMore(self._first_extra - 1, self.extras) if gradient is True or self.extras else Columns(1)
+        self._likelihood = UserFunction("likelihood", log_likelihood, convention, form)
+        self._gradient = self._surrogate = None
+        if gradient is not None and not isinstance(gradient, bool):
+            self._gradient = UserFunction("gradient", gradient, convention, Columns(self.ndim))
+        if surrogate is not None:
+            self._surrogate = UserFunction("surrogate", surrogate, convention, Columns(1))
+
+        self._ordering = read_ordering(constraints, self.names)
+        self._prior = Constrained(space, self._ordering) if self._ordering else space
+        self.log_prior_error = self._prior.error if isinstance(self._prior, Constrained) else 0.0
+
+    @classmethod
+    def from_log_posterior(
+        cls,
+        log_posterior: Callable,
+        bounds: Any = None,
+        *,
+        names: Iterable[str] | None = None,
+        start: Any = None,
+        scale: Any = None,
+        **options: Any,
+    ) -> "Model":
+        """A model from one function f. Its evidence is the integral of exp f within the bounds and constraints.
+
+        `bounds` holds (low, high) pairs, in order or by name; None or ±inf is no bound. Tempering starts from a
+        normalised reference: flat between finite bounds, else a Student-t about `start` of width `scale` (by default
+        ten times the start's size). `options` are those of `Model`; a gradient or a surrogate is that of f.
+        """
+        priors, point = reference_priors(bounds, names, start, scale)
+        model = cls(log_posterior, priors, **options)
+        model.start, model._is_posterior = point, True
+        return model
+
+    def __repr__(self) -> str:
+        return f"<ptmpi.Model of {self.ndim} parameters with {self._likelihood.label}>"
+
+    def wrap(self, x: np.ndarray) -> np.ndarray:
+        columns = self._periodic_columns
+        if not columns.size:
+            return x
+        values, low, high = x[:, columns], self.low[columns], self.high[columns]
+        with np.errstate(invalid="ignore"):
+            turned = np.minimum(low + np.mod(values - low, high - low), high)
+        wrapped = x.copy()
+        wrapped[:, columns] = np.where((values >= low) & (values < high), values, turned)
+        return wrapped
+
+    def log_prior(self, x: np.ndarray) -> np.ndarray:
+        return self._prior.log_density(x)
+
+    def log_prior_gradient(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return _finite(self._space.gradient(x))
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """A draw that float64 cannot hold, as from a gamma law of shape 0.001, has a log prior of -inf."""
+        return self._prior.draw(n, rng) if n else np.empty((0, self.ndim))
+
+    def to_parameters(self, x: np.ndarray) -> np.ndarray:
+        return self._space.to_parameters(x)
+
+    def to_positions(self, parameters: np.ndarray) -> np.ndarray:
+        parameters = np.array(parameters, float, order="C")
+        if (fractional := (np.mod(parameters[:, self.integer], 1) > 0).any(axis=1)).any():
+            names = [name for name, whole in zip(self.names, self.integer, strict=True) if whole]
+            point = named_point(names, parameters[fractional.argmax(), self.integer])
+            raise InputError(f"integer parameters need whole numbers, not {point}")
+        return self._space.to_positions(parameters)
+
+    def evaluate(self, x: np.ndarray, gradient: bool = False, comm: Any = None) -> Evaluation:
+        """At positions inside the prior. NaN passes through, but for the gradient, where 0 stands in for it."""
+        parameters = self._space.to_parameters(x)
+        table = self._likelihood.log_values(parameters, comm)
+        values = self._less_reference(np.ascontiguousarray(table[:, 0]), x)
+        extras = table[:, self._first_extra :].copy() if self.extras else None
+        if not (gradient and self.has_gradient):
+            return Evaluation(values, extras, None)
+        feasible = np.isfinite(values)
+        slopes = np.zeros(x.shape)
+        if self._gradient:
+            slopes[feasible] = self._gradient(parameters[feasible], comm)
+        else:
+            slopes[feasible] = table[feasible, 1 : self._first_extra]
+        if self._is_posterior:
+            slopes[feasible] -= self.log_prior_gradient(x[feasible])
+        slopes[:, self.integer] = 0
+        return Evaluation(values, extras, _finite(slopes))
+
+    def evaluate_surrogate(self, x: np.ndarray) -> np.ndarray:
+        if self._surrogate is None:
+            raise InputError("the model has no surrogate")
+        return self._less_reference(self._surrogate.log_values(self._space.to_parameters(x))[:, 0], x)
+
+    def _less_reference(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return values - self.log_prior(x) if self._is_posterior else values
+
+    def in_progress(self) -> tuple[Hashable, np.ndarray] | None:
+        """The call under way, for a watching thread: a token that differs between calls, and its parameters."""
+        for function in (self._likelihood, self._gradient, self._surrogate):
+            if function and (call := function.in_progress()):
+                return call
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        """What a continued run must share with its start, as JSON values."""
+        pairs = self._ordering.pairs if self._ordering else []
+        return {
+            "names": list(self.names),
+            "priors": self._space.describe(),
+            "bounds": [
+                [end if np.isfinite(end) else None for end in pair]
+                for pair in zip(self.low.tolist(), self.high.tolist(), strict=True)
+            ],
+            "integer": [self.names[column] for column in np.flatnonzero(self.integer)],
+            "periodic": [self.names[column] for column in self._periodic_columns],
+            "constraints": [[self.names[a], self.names[b]] for a, b in pairs],
+            "extras": list(self.extras),
+            "gradient": self.has_gradient,
+            "surrogate": self.has_surrogate,
+            "log_posterior": self._is_posterior,
+        }
+
+
+def _finite(gradient: np.ndarray) -> np.ndarray:
+    # Any fixed function of the position keeps a Langevin move exact, while NaN would trap its walker.
+    gradient[~np.isfinite(gradient)] = 0
+    return gradient
+
+
+def _read_priors(priors: Any) -> Space:
+    if isinstance(priors, Prior):
+        return priors.space
+    if isinstance(priors, list | tuple):
+        priors = dict(zip(numbered_names(len(priors)), priors, strict=True))
+    if not isinstance(priors, Mapping):
+        raise InputError(f"priors must be a dict of scipy distributions by name, or a ptmpi.Prior, not {priors!r}")
+    check_count(len(priors))
+    names = as_names(priors, "the keys of priors")
+    return Independent(names, [read_marginal(name, priors[name]) for name in names])
+
+
+def _read_convention(names: tuple[str, ...], vectorized: bool, args: Any, kwargs: Any, reject: Any) -> Convention:
+    if not isinstance(args, tuple | list):
+        raise InputError(f"args must be a tuple, such as (data,), not a {type(args).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise InputError(f"kwargs must be a dict, not a {type(kwargs).__name__}")
+    kinds = tuple(reject) if isinstance(reject, tuple | list | set) else (reject,)
+    if not all(isinstance(kind, type) and issubclass(kind, Exception | SystemExit) for kind in kinds):
+        raise InputError(f"reject must list exception types, such as (ValueError,), not {reject!r}")
+    return Convention(names, vectorized, tuple(args), dict(kwargs or {}), kinds)

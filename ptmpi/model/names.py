@@ -1,0 +1,82 @@
+"""Names of parameters and extras, and messages that mention them."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ptmpi.errors import InputError
+
+MAX_PARAMETERS = 10_000
+# Columns and axes that are stored beside the user's own.
+RESERVED = re.compile(r"log_likelihood|log_prior|log_weight|proposed_log_weight|position_\d+|chain|draw")
+SHOWN_VALUES = 30
+
+
+def as_names(names: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
+    """A lone string is one name, not its letters."""
+    if names is None:
+        return ()
+    if isinstance(names, str):
+        return (names,)
+    if not isinstance(names, Iterable):
+        raise InputError(f"{what} must be a list of names, not {names!r}")
+    found = tuple(names)
+    for name in found:
+        if not isinstance(name, str) or not name.strip() or "\0" in name:
+            raise InputError(f"{what} must be a list of names, but holds {name!r}")
+    return tuple(map(str, found))
+
+
+def numbered_names(count: int) -> tuple[str, ...]:
+    check_count(count)
+    return tuple(f"x{column}" for column in range(count))
+
+
+def check_count(count: int) -> None:
+    if count < 1:
+        raise InputError("the model has no parameters: give at least one prior")
+    if count > MAX_PARAMETERS:
+        raise InputError(f"the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}")
+
+
+def check_columns(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"the name {name!r} is used {count} times among the parameters and extras")
+        if RESERVED.fullmatch(name):
+            raise InputError(f"the name {name!r} is taken by a column of the output: choose another")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown `word`: its near match, or else the choices."""
+    choices = {choice.lower(): choice for choice in known}
+    if close := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"did you mean {choices[close[0]]!r}?"
+    return "choose from " + _shortened(list(choices.values()))
+
+
+def columns_of(chosen: Iterable[str], names: Sequence[str], what: str) -> list[int]:
+    place = {name: column for column, name in enumerate(names)}
+    try:
+        return [place[name] for name in chosen]
+    except KeyError as error:
+        name = error.args[0]
+        raise InputError(f"{what} names {name!r}, which is not a parameter; {suggestion(name, names)}") from None
+
+
+def mask_of(chosen: str | Iterable[str] | None, names: Sequence[str], what: str) -> np.ndarray:
+    mask = np.zeros(len(names), bool)
+    mask[columns_of(as_names(chosen, what), names, what)] = True
+    return mask
+
+
+def named_point(names: Sequence[str], point: np.ndarray) -> str:
+    return _shortened([f"{name}={float(value)!r}" for name, value in zip(names, point, strict=True)])
+
+
+def _shortened(items: list[str]) -> str:
+    rest = f", and {len(items) - SHOWN_VALUES} more" if len(items) > SHOWN_VALUES else ""
+    return ", ".join(items[:SHOWN_VALUES]) + rest

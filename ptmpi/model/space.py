@@ -1,0 +1,71 @@
+"""What every form of prior offers the model: a normalised law of positions, and their map to parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+LARGEST = np.finfo(float).max
+RELATIVE_STEP = np.finfo(float).eps ** (1 / 3)
+
+
+class Space(ABC):
+    """An integer parameter k is any position in [k - ½, k + ½), so that continuous moves serve it unchanged."""
+
+    from_cube = False
+
+    def __init__(self, names: tuple[str, ...], low: np.ndarray, high: np.ndarray, integer: np.ndarray) -> None:
+        """`low` and `high` bound the parameters; the attributes of those names bound the positions."""
+        self.names = names
+        self.integer = integer
+        self.low, self.high = low - 0.5 * integer, high + 0.5 * integer
+        self.log_scaled = np.zeros(len(names), bool)
+        self.log_origin = np.zeros(len(names))
+        self._integer_columns = np.flatnonzero(integer)
+        # Finite limits, so that one comparison also turns away infinities and NaN.
+        self._least, self._most = np.maximum(low, -LARGEST), np.minimum(high, LARGEST)
+
+    @abstractmethod
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """A new array: finite inside the support, -inf elsewhere."""
+
+    @abstractmethod
+    def gradient(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def draw(self, n: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    @abstractmethod
+    def describe(self) -> Any: ...
+
+    def to_parameters(self, x: np.ndarray) -> np.ndarray:
+        if not self._integer_columns.size:
+            return x
+        parameters = x.copy()
+        parameters[:, self._integer_columns] = np.floor(x[:, self._integer_columns] + 0.5)
+        return parameters
+
+    def to_positions(self, parameters: np.ndarray) -> np.ndarray:
+        return parameters
+
+    def _inside(self, parameters: np.ndarray) -> np.ndarray:
+        inside = parameters >= self._least
+        inside &= parameters <= self._most
+        # Reducing short rows is slow; this is several times faster where few values are outside.
+        rows = np.ones(len(inside), bool)
+        rows[np.flatnonzero(~inside) // inside.shape[1]] = False
+        return rows
+
+    def spread_integers(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Turn drawn parameters into drawn positions, in place."""
+        if self._integer_columns.size:
+            parameters[:, self._integer_columns] += rng.random((len(parameters), self._integer_columns.size)) - 0.5
+        return parameters
+
+
+def central_difference(function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The slope of an elementwise `function` that varies over lengths of about `scale`."""
+    step = np.maximum(RELATIVE_STEP * scale, 4 * np.spacing(np.abs(x)))
+    above, below = x + step, x - step
+    return (function(above) - function(below)) / (above - below)
