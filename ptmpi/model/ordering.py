@@ -29,7 +29,7 @@ class Ordering:
         self.order = list(sorter.static_order())
 
     def holds(self, parameters: np.ndarray) -> np.ndarray:
-        return (parameters[:, self._lesser] <= parameters[:, self._greater]).all(axis=1)
+        return np.logical_and.reduce(parameters[:, self._lesser] <= parameters[:, self._greater], axis=1)
 
     @property
     def is_total(self) -> bool:

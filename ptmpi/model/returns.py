@@ -15,7 +15,7 @@ class WrongReturn(Exception):
 def as_table(result: Any, n: int | None, width: int, what: str = "") -> np.ndarray:
     """A fresh (points, width) array, since the function may reuse its buffer."""
     if isinstance(result, np.ma.MaskedArray):
-        result = result.astype(float).filled(np.nan)
+        result = np.ma.filled(result.astype(float), np.nan)
     try:
         array = np.array(result, order="C")
         if array.dtype.kind == "O":

@@ -95,7 +95,7 @@ class Joint(Space):
     def gradient(self, x: np.ndarray) -> np.ndarray:
         gradient = np.zeros(x.shape)
         scale = np.minimum(self._spread, np.minimum(x - self.low, self.high - x))
-        for column in np.flatnonzero(~self.integer):
+        for column in np.flatnonzero(~self.integer).tolist():
             along = partial(_replacing, self.log_density, x, column)
             gradient[:, column] = central_difference(along, x[:, column], scale[:, column])
         return gradient
@@ -158,7 +158,7 @@ class Cube(Space):
         x = np.full(parameters.shape, 0.5)
         tolerance = np.sqrt(np.finfo(float).eps) * (np.abs(parameters) + self._spread)
         for _ in range(SWEEPS):
-            for column in range(x.shape[1]):
+            for column in range(len(self.names)):
                 x[:, column] = self._bisect(x, column, parameters[:, column])
             missed = ~(np.abs(self._transform(x) - parameters) <= tolerance).all(axis=1)
             if not missed.any():

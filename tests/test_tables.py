@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from ptmpi.errors import InputError
+from ptmpi.tables import read_table
+
+NAMES = ["mass", "time_delay"]
+TABLE = [[1.5, -2e-30], [3.0, 4.25]]
+
+
+def read(folder, text, names=NAMES):
+    path = folder / "table.csv"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_table(path, names)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5 -2e-30\n3 4.25",
+        "1.5, -2e-30\r\n3, 4.25\r\n\r\n",
+        "1.5\t-2D-30\r3\t4.25\r",
+        "\ufeffmass;time_delay\n1,5;-2e-30\n;\n3;4,25\n",
+        'Fit of 3 May, second try\n\n"Mass","Time Delay",\n"1.5","−2e-30",\n,,\n"3","4.25",\n',
+        "# time_delay mass\n-2e-30,1.5  # the best\n4.25,3\n",
+        ",time_delay,note,mass\n0,-2e-30,good,1.5\n1,4.25,,3\n",
+        "| mass | time_delay |\n|---|---|\n| 1.5 | -2e-30 |\n| 3 | 4.25 |\n",
+        ",time_delay,mass\ntime_delay,4.25,3\nmass,-2e-30,1.5\n",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text):
+    assert read(tmp_path, text).tolist() == TABLE
+
+
+@pytest.mark.parametrize("text", ["time_delay = 2\nmass = 1\n", "name,value\nMASS,1\ntime_delay,2\n"])
+def test_a_point_given_by_rows(tmp_path, text):
+    assert read(tmp_path, text).tolist() == [[1, 2]]
+
+
+def test_names_that_differ_only_in_case(tmp_path):
+    assert read(tmp_path, "M m\n1 2\n", ["m", "M"]).tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no numbers"),
+        ("mass,time_delay\n", "no row of numbers"),
+        ("1,2\n3\n4,5\n", "line 2 has 1 values"),
+        ("1,2x\n3,4\n", "line 1: cannot read '2x'"),
+        ("l.5,2\n3,4\n", "line 1: cannot read 'l.5'"),
+        ("1,234;2\n", "decimal point"),
+        ("mass,time_delay\n1,5,2,5\n", "header has 2 names"),
+        ("mass,time_dealy\n1,2\n", "no column is named 'time_delay'.*time_dealy"),
+        ("mass,mass,time_delay\n1,2,3\n", "2 columns are named 'mass'"),
+        ("mass 1\n", "no row is named 'time_delay'"),
+        ("1 2\n".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_doubtful_files_are_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"table\.csv.*{message}"):
+        read(tmp_path, text)
+
+
+def test_npy_and_missing_files(tmp_path):
+    np.save(tmp_path / "table.npy", TABLE)
+    assert read_table(tmp_path / "table.npy").tolist() == TABLE
+    with pytest.raises(InputError, match=r"cannot read .*absent"):
+        read_table(tmp_path / "absent.txt")
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
+@given(arrays(float, array_shapes(min_dims=2, max_dims=2)), st.sampled_from([" ", ",", ";", "\t", ", "]), st.booleans())
+def test_reads_back_what_numpy_writes(tmp_path_factory, table, separator, header):
+    path = tmp_path_factory.getbasetemp() / "written.txt"
+    names = [f"x{column}" for column in range(table.shape[1])]
+    np.savetxt(path, table, delimiter=separator, header=separator.join(names) * header)
+    np.testing.assert_array_equal(read_table(path, names), table)
