@@ -1,0 +1,120 @@
+"""How ptmpi uses many ranks, under a real mpiexec. Run it on a quiet machine: these are wall times.
+
+A time covers the whole call of `sample`, with search, fitting and writing, but not Python's start.
+
+  cores     two ranks against one, with a busy likelihood
+  sleeping  more ranks than cores and a 20 ms sleep, against a bare gather-and-broadcast loop
+  uneven    a likelihood that sleeps 4 to 40 ms according to the point, and costs nothing outside the prior
+  peer      true ESS per second beside PTMCMCSampler
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import score
+from problems import PROBLEMS
+from scaling_job import Job
+from table import markdown, number
+
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent))
+from launching import mpiexec  # noqa: E402
+
+
+def launch(ranks: int, job: Job, options: argparse.Namespace) -> dict:
+    job = replace(job, evaluations=int(job.evaluations * options.length))
+    with TemporaryDirectory() as folder:
+        command = sys.executable, str(HERE / "scaling_job.py"), json.dumps(asdict(job)), f"{folder}/run"
+        done = mpiexec(ranks, *command, timeout=options.timeout)
+    if done.returncode:
+        sys.exit(f"{job} failed on {ranks} ranks:\n{done.stderr}")
+    found = json.loads(done.stdout.splitlines()[-1])
+    print(f"{job.sampler} on {ranks} ranks: {found['seconds']:.1f} s", file=sys.stderr)
+    return found
+
+
+def same_draws(a: dict, b: dict) -> str:
+    return "yes" if a["digest"] == b["digest"] else "no"
+
+
+def cores(options: argparse.Namespace) -> Iterator[list[str]]:
+    yield ["Likelihood", "Ranks", "One rank, s", "All ranks, s", "Speed-up", "Same draws"]
+    jobs = {
+        "1 ms": Job(options.problem, options.sampler, 20_000, cost=1e-3),
+        "20 µs": Job(options.problem, options.sampler, 500_000, cost=20e-6),
+        "vectorized": Job(options.problem, options.sampler, 2_000_000, vectorized=True),
+    }
+    for label, job in jobs.items():
+        one = launch(1, job, options)
+        for ranks in options.ranks or [2]:
+            many = launch(ranks, job, options)
+            figures = one["seconds"], many["seconds"], one["seconds"] / many["seconds"]
+            yield [label, str(ranks), *map(number, figures), same_draws(one, many)]
+
+
+def sleeping(options: argparse.Namespace) -> Iterator[list[str]]:
+    yield ["Ranks", "Busy", "Bare loop busy", "Ratio"]
+    for ranks in options.ranks or [8, 16, 32, 64]:
+        job = Job(options.problem, options.sampler, 1000 * ranks, 0.02, sleep=True, replicas="fill", bare_loop=True)
+        found = launch(ranks, job, options)
+        yield [
+            str(ranks),
+            *(f"{v:.0%}" for v in (found["busy"], found["bare_busy"], found["busy"] / found["bare_busy"])),
+        ]
+
+
+def uneven(options: argparse.Namespace) -> Iterator[list[str]]:
+    yield ["Ranks", "Busy", "Same draws as one rank"]
+    for ranks in options.ranks or [16]:
+        job = Job(options.problem, options.sampler, 1500 * ranks, 0.004, sleep=True, uneven=True, replicas="fill")
+        found = launch(ranks, job, options)
+        alone = launch(1, replace(job, cost=0.0, replicas=found["replicas"]), options)
+        yield [str(ranks), f"{found['busy']:.0%}", same_draws(found, alone)]
+
+
+def ess_per_second(ranks: int, job: Job, options: argparse.Namespace) -> float | None:
+    try:
+        runs = [launch(ranks, replace(job, seed=seed + 1), options) for seed in range(options.seeds)]
+    except subprocess.TimeoutExpired:
+        return None
+    return score.true_ess([run["squared_error"] for run in runs]) * len(runs) / sum(run["seconds"] for run in runs)
+
+
+def peer(options: argparse.Namespace) -> Iterator[list[str]]:
+    yield ["Likelihood", "Ranks", "Evaluations", "ptmpi, ESS/s", "PTMCMCSampler, ESS/s", "Ratio"]
+    for label, cost, evaluations in (("50 µs", 50e-6, 200_000), ("5 ms", 5e-3, 20_000)):
+        for ranks in options.ranks or [2, 8]:
+            job = Job(options.problem, options.sampler, evaluations, cost, sleep=ranks > os.cpu_count())
+            rates = [
+                ess_per_second(ranks, replace(job, sampler=name), options) for name in (job.sampler, "ptmcmcsampler")
+            ]
+            shown = [number(rate) if rate else "out of time" for rate in rates]
+            ratio = number(rates[0] / rates[1]) if all(rates) else ""
+            yield [label, str(ranks), number(evaluations * options.length), *shown, ratio]
+
+
+def main() -> None:
+    measurements = {measure.__name__: measure for measure in (cores, sleeping, uneven, peer)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measurements", nargs="+", choices=measurements)
+    parser.add_argument("--ranks", type=int, nargs="+", help="default: each measurement's own")
+    parser.add_argument("--sampler", default="auto")
+    parser.add_argument("--problem", choices=PROBLEMS, default="modes10", metavar="NAME", help="default: modes10")
+    parser.add_argument("--length", type=float, default=1, help="multiplies the evaluations of every job")
+    parser.add_argument("--seeds", type=int, default=1, help="for `peer`")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for one job")
+    options = parser.parse_args()
+    for name in options.measurements:
+        header, *rows = measurements[name](options)
+        print(markdown(header, rows, labels=1), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
