@@ -44,8 +44,7 @@ def column_mixing(selection: Selection, column: str) -> Mixing:
     if selection.size <= PIECE_VALUES:
         return array_mixing(selection.read(column))
     count, length = blocking(replicas, scans)
-    used = selection.part(slice(scans - count * length, None))
-    pieces = (piece.read(column) for piece in used.pieces(multiple=length))
+    pieces = (piece.read(column) for piece in selection.in_blocks(count, length))
     return _mixing(pieces, selection.thinned(16 * DRAWS_FOR_EDGES).read(column), length)
 
 

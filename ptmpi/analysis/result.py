@@ -2,59 +2,288 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptmpi.analysis.evidence.default import default_evidence
+from ptmpi.analysis import export, importing, summary
+from ptmpi.analysis.estimates import Estimate, estimate
+from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
+from ptmpi.analysis.evidence.estimate import Evidence, NoEvidence
+from ptmpi.analysis.evidence.methods import EVALUATIONS, Estimator, check_evidence_methods
+from ptmpi.analysis.mixing import Mixing, column_mixing
+from ptmpi.analysis.modes import Mode, find_modes
 from ptmpi.analysis.selection import Selection
 from ptmpi.analysis.verdict import Verdict, judge, measure_mixing
+from ptmpi.errors import InputError
+from ptmpi.model.names import as_names, columns_of, suggestion
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo, Status
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from ptmpi.model import Model
     from ptmpi.storage import StoredRun
 
 
 class Result:
-    def __init__(self, run: StoredRun) -> None:
-        self.selection = Selection.whole(run)
-        self.info = run.info
-        self.status = run.info.status
-        self.evaluations = run.info.evaluations
+    """The draws of a run and what follows from them. Arrays are read, and diagnostics made, when first asked for.
+
+    Arrays have shape (replica, draw). Within a replica the draws of each cold walker follow those of the last.
+    """
+
+    def __init__(self, run: StoredRun | Selection) -> None:
+        self.selection = run if isinstance(run, Selection) else Selection.whole(run)
+
+    @classmethod
+    def from_draws(cls, draws: Any, model: Model, log_likelihood: Any = None) -> Result:
+        """Another sampler's draws: an array (draw, parameter) or (replica, draw, parameter), or a file or several.
+
+        The likelihood is called wherever `log_likelihood` is absent or NaN.
+        """
+        return cls(importing.import_draws(draws, model, log_likelihood))
+
+    def subset(
+        self, *, warmup: int = 0, thin: int = 1, replicas: int | Iterable[int] | None = None, chain: int | None = None
+    ) -> Result:
+        """Drop `warmup` more scans, keep each `thin`-th of the rest, choose replicas, or turn to a hot chain."""
+        old = self.selection
+        scans = old.scans[
+            _whole_number("warmup", warmup, 0, max(len(old.scans) - 1, 0)) :: _whole_number("thin", thin, 1)
+        ]
+        chosen = old.replicas
+        if replicas is not None:
+            places = replicas if isinstance(replicas, Iterable) else [replicas]
+            chosen = tuple(old.replicas[_whole_number("a replica", place, 0, len(chosen) - 1)] for place in places)
+            if not chosen or len(set(chosen)) < len(chosen):
+                raise InputError("replicas must name at least one replica, and none twice")
+        chain = old.chain if chain is None else _whole_number("chain", chain, 0, len(self.betas) - 1)
+        if chain and not self.info.keep_hot:
+            raise InputError("this run kept only the cold chain; the run option keep_hot keeps all")
+        return Result(Selection(old.run, scans, chosen, chain))
+
+    def __repr__(self) -> str:
+        shape = f"{self.selection.size:,} draws of {len(self.names)} parameters"
+        return f"<ptmpi.Result of {self.info.sampler}, {self.status}: {shape}>"
+
+    # The draws
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.info.parameters)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.selection.read(name).reshape(self.info.replicas, -1)
+        if name not in self:
+            raise KeyError(f"the run has no column {name!r}; {suggestion(str(name), self.info.columns)}")
+        replicas, walkers, scans = self.selection.shape
+        values = self.selection.read(name).reshape(replicas, walkers * scans)
+        # Always a copy, so that changing it cannot change a run held in memory.
+        return values.astype(np.int64 if name in self.info.integer else float)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.info.columns
 
     @cached_property
     def draws(self) -> np.ndarray:
-        return np.stack([self[name] for name in self.info.parameters], -1)
+        """Shape (replica, draw, parameter)."""
+        replicas, walkers, scans = self.selection.shape
+        return self.selection.table(self.names).reshape(replicas, walkers * scans, len(self.names))
+
+    @property
+    def log_likelihood(self) -> np.ndarray:
+        return self[LOG_LIKELIHOOD]
+
+    @property
+    def log_prior(self) -> np.ndarray:
+        return self[LOG_PRIOR]
+
+    @cached_property
+    def best(self) -> dict[str, float]:
+        """The draw of highest posterior density, with its two densities and extras. Empty if there are no draws."""
+        top, found = -np.inf, None
+        for piece in self.selection.pieces():
+            log_posterior = piece.read(LOG_LIKELIHOOD) + piece.read(LOG_PRIOR)
+            replica, walker, scan = np.unravel_index(log_posterior.argmax(), log_posterior.shape)
+            if log_posterior[replica, walker, scan] > top:
+                top, found = log_posterior[replica, walker, scan], (piece.part(slice(scan, scan + 1)), replica, walker)
+        if found is None:
+            return {}
+        at, replica, walker = found
+        columns = [*self.names, LOG_LIKELIHOOD, LOG_PRIOR, *self.info.extras]
+        return {name: self._typed(name, at.read(name)[replica, walker, 0]) for name in columns}
+
+    def _typed(self, name: str, value: float) -> float:
+        return int(value) if name in self.info.integer else float(value)
+
+    # The run
+
+    @property
+    def info(self) -> RunInfo:
+        return self.selection.info
+
+    @property
+    def path(self) -> Path | None:
+        return self.selection.run.path
+
+    @property
+    def status(self) -> Status:
+        return self.info.status
+
+    @property
+    def evaluations(self) -> int:
+        return self.info.evaluations
+
+    @property
+    def betas(self) -> np.ndarray:
+        return np.array(self.info.betas)
+
+    @property
+    def acceptance(self) -> np.ndarray:
+        """By chain. NaN for a chain that made no move."""
+        none = [0] * len(self.betas)
+        counts = self.info.move_accepts, self.info.move_attempts
+        return _rate(*(np.sum([none, *by_move.values()], axis=0) for by_move in counts))
+
+    @property
+    def move_acceptance(self) -> dict[str, np.ndarray]:
+        """By move, then by chain."""
+        return {move: _rate(self.info.move_accepts[move], tries) for move, tries in self.info.move_attempts.items()}
+
+    @property
+    def swap_rates(self) -> np.ndarray:
+        """Entry k is the rate at which chain k + 1 swaps with a colder chain."""
+        return _rate(self.info.swap_accepts, self.info.swap_attempts)
+
+    @property
+    def round_trips(self) -> np.ndarray:
+        """By replica. Empty where swaps are not between neighbours."""
+        trips = np.array(self.info.round_trips, int)
+        return trips[list(self.selection.replicas)] if len(trips) and len(self.betas) > 1 else trips[:0]
+
+    @property
+    def barrier(self) -> float | None:
+        """The communication barrier Λ: the sum of the rejection rates between neighbouring chains."""
+        rates = self.swap_rates
+        return float((1 - rates).sum()) if len(self.round_trips) and np.isfinite(rates).all() else None
+
+    # Diagnostics
 
     @cached_property
     def verdict(self) -> Verdict:
-        target = self.info.stops.get("ess") if self.info.stopped_by == "ess" else None
-        return judge(self.selection, measure_mixing(self.selection), default_evidence(self.selection), target)
+        met = self.info.stopped_by == "ess" and self.selection.is_whole
+        return judge(self.selection, self.mixing, self.default_evidence, self.info.stops.get("ess") if met else None)
 
     @property
     def converged(self) -> bool:
         return self.verdict.converged
 
+    @cached_property
+    def mixing(self) -> dict[str, Mixing]:
+        return measure_mixing(self.selection)
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimate]:
+        """For the parameters, the extras and the log likelihood."""
+        columns = [*self.names, *self.info.extras, LOG_LIKELIHOOD] if self.selection.size else []
+        return {
+            name: estimate(self.selection, name, self.mixing.get(name) or column_mixing(self.selection, name))
+            for name in columns
+        }
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        return find_modes(self.selection)
+
+    # Evidence
+
+    @cached_property
+    def default_evidence(self) -> DefaultEvidence:
+        return default_evidence(self.selection)
+
     @property
     def log_evidence(self) -> float | None:
-        best = default_evidence(self.selection).best
+        """None where no valid estimate exists; `no_evidence_reason` then says why."""
+        best = self.default_evidence.best
         return best.log_evidence if best else None
 
     @property
     def log_evidence_error(self) -> float | None:
-        best = default_evidence(self.selection).best
+        best = self.default_evidence.best
         return best.error if best else None
 
+    @property
+    def no_evidence_reason(self) -> str | None:
+        return self.default_evidence.reason
+
+    @property
+    def recorded_evidence(self) -> dict[str, Evidence | str]:
+        """By method, what the run option `evidence` gave: an estimate, or the reason that there is none."""
+        records = self.info.evidence if self.selection.is_whole else {}
+        return {method: record.get("reason") or Evidence(**record) for method, record in records.items()}
+
+    def evidence(
+        self, method: str = "bridge", model: Model | None = None, *, evaluations: int = EVALUATIONS, seed: int = 0
+    ) -> Evidence:
+        """The evidence by a named method. Those that call the likelihood need the model, unless the run made them."""
+        check_evidence_methods([method])
+        if model is None and isinstance(recorded := self.recorded_evidence.get(method), Evidence):
+            return recorded
+        evaluations, seed = _whole_number("evaluations", evaluations, 100), _whole_number("seed", seed, 0)
+        try:
+            return Estimator(self.selection, model, evaluations=evaluations, seed=seed).estimate(method)
+        except NoEvidence as reason:
+            raise InputError(f"{method} gives no evidence for this run: {reason}") from None
+
+    # Hand-over
+
     def summary(self) -> str:
-        return "\n".join(self.verdict.reasons) or "Converged."
+        return summary.as_text(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All that the summary says, as JSON values."""
+        return summary.as_dict(self)
+
+    def plot(self, kind: str = "corner", parameters: Iterable[str] | None = None) -> Figure:
+        """One of the report's pictures: corner, marginals, traces, ladder, paths, evidence or time."""
+        from ptmpi.analysis import plots
+
+        chosen = list(as_names(parameters, "parameters"))
+        columns_of(chosen, self.info.columns, "parameters")
+        return plots.draw(self, kind, chosen)
+
+    def report(self, path: str | PathLike[str] | None = None) -> Path:
+        """Write one self-contained HTML page, by default report.html in the run's folder."""
+        from ptmpi.analysis.report import page
+
+        target = Path(path) if path is not None else (self.path or Path()) / "report.html"
+        text = page(self)
+        with export.writing(target) as file:
+            file.write(text)
+        return target
+
+    def export(self, path: str | PathLike[str], format: str = "csv") -> Path:
+        """Write the draws as "csv", or as "getdist" text with `path` as the root of the files' names."""
+        return export.write(self.selection, Path(path), format)
 
 
 def load(path: str | PathLike[str]) -> Result:
+    """The run in a folder: finished, paused or still going."""
     from ptmpi.storage import open_run
 
     return Result(open_run(Path(path)))
+
+
+def _rate(accepts: Any, attempts: Any) -> np.ndarray:
+    return np.divide(accepts, attempts, out=np.full(len(attempts), np.nan), where=np.greater(attempts, 0))
+
+
+def _whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    if not isinstance(value, Integral) or int(value) < least or (most is not None and int(value) > most):
+        span = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {span}, not {value!r}")
+    return int(value)

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 PIECE_VALUES = 2**20
 
 
+def position_columns(info: RunInfo) -> list[str]:
+    """Where a run under a unit-cube transform keeps its points of the cube."""
+    return [f"position_{index}" for index in range(len(info.parameters))]
+
+
 @dataclass(frozen=True)
 class Selection:
     run: StoredRun
@@ -45,6 +50,10 @@ class Selection:
     def is_whole(self) -> bool:
         return self.chain == 0 and len(self.scans) == self.run.scans and len(self.replicas) == self.info.replicas
 
+    @property
+    def from_cube(self) -> bool:
+        return position_columns(self.info)[0] in self.info.notes
+
     def part(self, scans: slice) -> Selection:
         return Selection(self.run, self.scans[scans], self.replicas, self.chain)
 
@@ -62,6 +71,10 @@ class Selection:
         length = multiple * max(1, PIECE_VALUES // (columns * replicas * walkers * multiple))
         for start in range(0, scans, length):
             yield self.part(slice(start, start + length))
+
+    def in_blocks(self, count: int, length: int) -> Iterator[Selection]:
+        """The last `count` blocks of `length` scans, in pieces of whole blocks."""
+        return self.part(slice(len(self.scans) - count * length, None)).pieces(multiple=length)
 
     def read(self, column: str) -> np.ndarray:
         """Shape (replicas, walkers, scans)."""

@@ -62,9 +62,9 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     if len(selection.scans) < MIN_SCANS:
         reached = 0.0
         faults.append((f"The run is too short: it has kept {len(selection.scans)} scans. Run it longer.", 8.0))
-    elif _never_moved(selection, varying):
+    elif stuck := _stuck_parameter(selection, varying):
         reached = 0.0
-        faults.append(("The run is stuck: every draw is the same point. Check the start and widths.", DEFAULT_GROWTH))
+        faults.append((f"The run is stuck: {stuck} never changed. Check the start and the widths.", DEFAULT_GROWTH))
     else:
         reached = min((measured.ess for measured in varying.values()), default=float(selection.size))
         faults += _mixing_faults(varying, reached, target)
@@ -78,13 +78,17 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     return Verdict(not faults, reached, [reason for reason, _ in faults], shortfall)
 
 
-def _never_moved(selection: Selection, varying: dict[str, Mixing]) -> bool:
+def _stuck_parameter(selection: Selection, varying: dict[str, Mixing]) -> str | None:
     info = selection.info
-    if any(name in varying for name in info.parameters):
-        return False
-    # A posterior on integers may truly be one point. Walkers then still move within its cell.
-    moved = any(accepts[selection.chain] for accepts in info.move_accepts.values()) or any(info.swap_accepts)
-    return not (moved and set(info.parameters) <= set(info.integer))
+    constant = [name for name in info.parameters if name not in varying]
+    continuous = [name for name in constant if name not in info.integer]
+    if len(constant) == len(info.parameters):
+        # A posterior on integers may truly be one point. Walkers then still move within its cell.
+        moved = any(accepts[selection.chain] for accepts in info.move_accepts.values()) or any(info.swap_accepts)
+        return None if moved and not continuous else constant[0]
+    # Only imported draws, or a unit-cube transform, can hold a continuous parameter fixed by design.
+    may_be_fixed = not info.move_attempts or selection.from_cube
+    return continuous[0] if continuous and not may_be_fixed else None
 
 
 def _mixing_faults(varying: dict[str, Mixing], reached: float, target: float) -> list[Fault]:

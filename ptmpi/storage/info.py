@@ -63,6 +63,8 @@ class RunInfo:
     # Wall time of all jobs together.
     elapsed: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    # By method, for the run option `evidence`: the fields of an estimate, or the reason that there is none.
+    evidence: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:

@@ -1,0 +1,66 @@
+"""The numbers that describe one column of the draws."""
+
+from dataclasses import dataclass
+from math import isnan, nan, sqrt
+
+import numpy as np
+
+from ptmpi.analysis.circular import quiet_cut, unwrap
+from ptmpi.analysis.correlation import MIN_SCANS, blocking, variance_of_mean
+from ptmpi.analysis.mixing import Mixing
+from ptmpi.analysis.selection import Selection
+
+QUANTILES = (0.05, 0.16, 0.5, 0.84, 0.95)
+# Quantiles of longer runs come from evenly spaced scans, at a cost of under 0.002 standard deviations.
+QUANTILE_DRAWS = 2**21
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`mc_error` is the standard error of the mean."""
+
+    mean: float
+    sd: float
+    mc_error: float
+    quantiles: dict[float, float]
+    ess_bulk: float
+    ess_tail: float
+    r_hat: float
+
+
+def estimate(selection: Selection, column: str, mixing: Mixing) -> Estimate:
+    ordered = np.sort(selection.thinned(QUANTILE_DRAWS).read(column), axis=None)
+    period = selection.info.periodic.get(column)
+    cut = quiet_cut(ordered, *period) if period else nan
+
+    def opened(values: np.ndarray) -> np.ndarray:
+        return unwrap(values, cut, *period) if period else values
+
+    if period:
+        ordered = np.sort(opened(ordered))
+    quantiles = {level: float(ordered[round(level * (len(ordered) - 1))]) for level in QUANTILES}
+    if isnan(ordered[-1]):
+        quantiles = dict.fromkeys(QUANTILES, nan)
+
+    # Sums are taken about the median and in units of the range, so that no scale or offset loses digits.
+    centre, unit = quantiles[0.5], float(ordered[-1]) - float(ordered[0]) or 1.0
+    replicas, walkers, scans = selection.shape
+    count, length = blocking(replicas, scans)
+
+    def sums(piece: Selection, length: int) -> tuple[np.ndarray, float]:
+        values = opened(piece.read(column)) - centre
+        values /= unit
+        return values.sum(1).reshape(replicas, len(piece.scans) // length, length).sum(-1), np.vdot(values, values)
+
+    with np.errstate(invalid="ignore"):
+        spare = sums(selection.part(slice(scans - count * length)), 1)
+        blocked = [sums(piece, length) for piece in selection.in_blocks(count, length)]
+        total, squares = np.sum([(by_block.sum(), squared) for by_block, squared in [spare, *blocked]], axis=0)
+        variance = np.maximum(squares - total**2 / selection.size, 0) / max(selection.size - 1, 1)
+        error = nan
+        if scans >= MIN_SCANS:
+            error = sqrt(variance_of_mean(np.hstack([by_block for by_block, _ in blocked]))) / (walkers * length)
+    mean = centre + unit * float(total) / selection.size
+    return Estimate(
+        mean, unit * sqrt(variance), unit * error, quantiles, mixing.ess_bulk, mixing.ess_tail, mixing.r_hat
+    )

@@ -1,0 +1,111 @@
+"""The posterior in coordinates where a standard normal density fits it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptmpi.analysis.circular import quiet_cut, unwrap
+from ptmpi.analysis.evidence.estimate import NoEvidence
+
+if TYPE_CHECKING:
+    from ptmpi.model import Model
+
+# Positions inside the prior, to their log likelihoods.
+Evaluate = Callable[[np.ndarray], np.ndarray]
+
+# A bound within this many standard deviations of the mean is mapped to infinity.
+NEAR_BOUND = 8.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points in normal coordinates, and the unnormalised log posterior density in those coordinates."""
+
+    points: np.ndarray
+    log_density: np.ndarray
+
+    @property
+    def squared_radius(self) -> np.ndarray:
+        return np.einsum("...i,...i", self.points, self.points)
+
+    @property
+    def log_weight(self) -> np.ndarray:
+        """The log ratio of the posterior to the standard normal density."""
+        return self.log_density - log_normal(self.squared_radius, self.points.shape[-1])
+
+
+def log_normal(squared_radius: np.ndarray, ndim: int) -> np.ndarray:
+    return -0.5 * (squared_radius + ndim * np.log(2 * np.pi))
+
+
+class NormalSpace:
+    """Cuts periods open, sends near bounds to infinity, and whitens, all as fitted to some positions."""
+
+    def __init__(self, model: "Model", evaluate: Evaluate, positions: np.ndarray) -> None:
+        self.model, self._evaluate, self.ndim = model, evaluate, model.ndim
+        self._cuts = {
+            int(column): quiet_cut(positions[:, column], model.low[column], model.high[column])
+            for column in np.flatnonzero(model.periodic)
+        }
+        self._low, self._high = model.low.astype(float), model.high.astype(float)
+        for column, cut in self._cuts.items():
+            self._low[column], self._high[column] = cut, cut + model.high[column] - model.low[column]
+        opened = self._open(positions)
+        centre, reach = opened.mean(0), NEAR_BOUND * opened.std(0)
+        self._floored, self._capped = centre - self._low < reach, self._high - centre < reach
+
+        free, _ = self._unbound(opened)
+        self._mean, scale = free.mean(0), free.std(0)
+        if fixed := [name for name, span in zip(model.names, np.ptp(free, axis=0), strict=True) if span == 0]:
+            raise NoEvidence(f"{fixed[0]} has the same value in every draw")
+        try:
+            self._root = np.linalg.cholesky(np.atleast_2d(np.corrcoef(free, rowvar=False)))
+        except np.linalg.LinAlgError:
+            raise NoEvidence("the draws do not span every direction; run longer") from None
+        self._scale = scale
+        self._log_volume = np.log(scale).sum() + np.log(np.diag(self._root)).sum()
+
+    def place(self, positions: np.ndarray, log_likelihood: np.ndarray) -> Sample:
+        """Positions whose likelihood is known. Leading axes are kept."""
+        rows = positions.reshape(-1, self.ndim)
+        free, log_jacobian = self._unbound(self._open(rows))
+        points = np.linalg.solve(self._root, ((free - self._mean) / self._scale).T).T
+        log_density = log_likelihood.ravel() + self.model.log_prior(rows) + log_jacobian + self._log_volume
+        return Sample(points.reshape(positions.shape), log_density.reshape(log_likelihood.shape))
+
+    def evaluate(self, points: np.ndarray) -> Sample:
+        """Calls the likelihood, in one batch. Points outside the prior, or where it is NaN, have density zero."""
+        opened = self._bound(self._mean + self._scale * (points @ self._root.T))
+        positions = self.model.wrap(opened)
+        log_density = self.model.log_prior(positions)
+        inside = np.isfinite(log_density) & ((opened > self._low) & (opened < self._high)).all(1)
+        log_density = np.where(inside, log_density, -np.inf)
+        if inside.any():
+            log_density[inside] += self._evaluate(positions[inside]) + self._unbound(opened[inside])[1]
+        return Sample(points, np.where(np.isnan(log_density), -np.inf, log_density + self._log_volume))
+
+    def _open(self, positions: np.ndarray) -> np.ndarray:
+        opened = positions.copy()
+        for column, cut in self._cuts.items():
+            opened[:, column] = unwrap(opened[:, column], cut, self.model.low[column], self.model.high[column])
+        return opened
+
+    def _unbound(self, opened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Logs or logits of the columns near a bound, and the log Jacobian of the way back."""
+        floored, capped = self._floored, self._capped
+        tiny = np.finfo(float).tiny
+        above = np.log(np.maximum(opened[:, floored] - self._low[floored], tiny))
+        below = np.log(np.maximum(self._high[capped] - opened[:, capped], tiny))
+        free = np.where(floored | capped, 0.0, opened)
+        free[:, floored] += above
+        free[:, capped] -= below
+        both = floored & capped
+        return free, above.sum(1) + below.sum(1) - np.log(self._high[both] - self._low[both]).sum()
+
+    def _bound(self, free: np.ndarray) -> np.ndarray:
+        low, high, floored, capped = self._low, self._high, self._floored, self._capped
+        with np.errstate(over="ignore", invalid="ignore"):
+            choices = [low + (high - low) / (1 + np.exp(-free)), low + np.exp(free), high - np.exp(-free)]
+        return np.select([floored & capped, floored, capped], choices, free)

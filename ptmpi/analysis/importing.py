@@ -1,0 +1,131 @@
+"""Another sampler's draws, as a run."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ptmpi.analysis.selection import position_columns
+from ptmpi.errors import InputError
+from ptmpi.model.names import named_point
+from ptmpi.storage.info import RunInfo
+
+if TYPE_CHECKING:
+    from ptmpi.model import Model
+    from ptmpi.storage import StoredRun
+
+BATCH = 4096
+
+
+def import_draws(source: Any, model: Model, log_likelihood: Any = None) -> StoredRun:
+    from ptmpi.storage import memory_run
+
+    draws = _read(source, model)
+    replicas, walkers, scans, _ = draws.shape
+    parameters = draws.reshape(-1, model.ndim)
+    _refuse(~np.isfinite(parameters).all(1), "is not finite", model, parameters)
+    positions = model.wrap(model.to_positions(parameters))
+    parameters = parameters if model.from_cube else positions
+    log_prior = model.log_prior(positions)
+    _refuse(np.isinf(log_prior), "lies outside the prior", model, parameters)
+
+    values = np.full(len(parameters), np.nan) if log_likelihood is None else _numbers(log_likelihood, "log_likelihood")
+    if log_likelihood is not None and values.squeeze().shape != draws[..., 0].squeeze().shape:
+        raise InputError(f"log_likelihood has shape {values.shape}, but needs one value for each of the draws")
+    values, extras = values.ravel(), np.empty((len(parameters), len(model.extras)))
+    missing = np.flatnonzero(np.isnan(values) | bool(model.extras))
+    for rows in (missing[start : start + BATCH] for start in range(0, len(missing), BATCH)):
+        evaluation = model.evaluate(positions[rows])
+        values[rows] = evaluation.log_likelihood
+        if evaluation.extras is not None:
+            extras[rows] = evaluation.extras
+    _refuse(~np.isfinite(values), "has no finite log likelihood", model, parameters)
+
+    names = list(model.names)
+    info = RunInfo(
+        parameters=names,
+        sampler="imported",
+        seed=0,
+        replicas=replicas,
+        extras=list(model.extras),
+        integer=[names[column] for column in np.flatnonzero(model.integer)],
+        periodic={names[i]: [float(model.low[i]), float(model.high[i])] for i in np.flatnonzero(model.periodic)},
+        log_prior_error=model.log_prior_error,
+        settings={"model": model.describe()},
+        status="finished",
+        stage="sampling",
+        cold_walkers=walkers,
+        scans=scans,
+        evaluations=len(missing),
+    )
+    info.notes = position_columns(info) if model.from_cube else []
+    table = np.column_stack([parameters, values, log_prior, extras, positions[:, : len(info.notes)]])
+    by_scan = table.reshape(replicas, walkers, scans, -1).transpose(2, 1, 0, 3)
+    return memory_run(info, by_scan.reshape(scans, walkers * replicas, -1))
+
+
+def _read(source: Any, model: Model) -> np.ndarray:
+    """Shape (replicas, walkers, scans, parameters)."""
+    sources = source if isinstance(source, list | tuple) else [source]
+    if sources and all(isinstance(each, str | PathLike) for each in sources):
+        return _stacked([replica for path in sources for replica in _read_file(path, model)], "replicas")
+    draws = _numbers(source, "draws")
+    if draws.ndim == 1 and model.ndim == 1:
+        draws = draws[:, None]
+    if draws.ndim not in (2, 3) or draws.shape[-1] != model.ndim or not draws.size:
+        raise InputError(
+            f"draws have shape {draws.shape}; expected (draws, {model.ndim}) or (replicas, draws, {model.ndim})"
+        )
+    return draws.reshape(-1, 1, *draws.shape[-2:])
+
+
+def _read_file(path: str | PathLike, model: Model) -> np.ndarray:
+    from ptmpi.tables import read_table
+
+    draws = read_table(path, model.names)
+    if draws.shape[1] != model.ndim:
+        raise InputError(f"{path} has {draws.shape[1]} unnamed columns, but the model has {model.ndim} parameters")
+
+    def column(*spellings: str) -> np.ndarray:
+        for name in (name for name in spellings if name not in model.names):
+            try:
+                table = read_table(path, [*model.names, name])
+            except InputError:
+                continue
+            if table.shape[1] > model.ndim:
+                return table[:, -1]
+        return np.zeros(len(draws))
+
+    if np.ptp(column("weight", "weights", "log_weight")) != 0:
+        raise InputError(f"{path} holds weighted draws: resample them to equal weights first")
+    replica, walker = column("replica", "chain"), column("walker")
+    return _stacked(
+        [
+            _stacked([draws[mine & (walker == each)] for each in np.unique(walker[mine])], f"walkers in {path}")
+            for mine in (replica == each for each in np.unique(replica))
+        ],
+        f"replicas in {path}",
+    )
+
+
+def _stacked(parts: list[np.ndarray], what: str) -> np.ndarray:
+    sizes = sorted({part[..., 0].size for part in parts})
+    if len({part.shape for part in parts}) > 1:
+        raise InputError(f"the {what} differ in size, from {sizes[0]:,} to {sizes[-1]:,} draws: trim them to one")
+    return np.stack(parts)
+
+
+def _numbers(values: Any, what: str) -> np.ndarray:
+    try:
+        return np.array(values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be a rectangular array of numbers: {error}") from None
+
+
+def _refuse(bad: np.ndarray, problem: str, model: Model, parameters: np.ndarray) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        point = named_point(model.names, parameters[row])
+        raise InputError(f"draw {row} {problem} ({bad.sum():,} of {len(bad):,} in all): {point}")

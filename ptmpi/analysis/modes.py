@@ -1,0 +1,130 @@
+"""Well-separated modes, found from the draws alone: the sample is cut wherever a projection has a deep valley."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.analysis.circular import quiet_cut, unwrap
+from ptmpi.analysis.correlation import error_of_mean
+from ptmpi.analysis.selection import Selection
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
+
+MAX_DRAWS = 100_000
+MAX_VALUES = 2**22
+SEARCH_DRAWS = 6000
+PRINCIPAL_AXES = 4
+# Draws over which a peak's density is measured, and so the size of the smallest mode.
+PEAK_DRAWS = 16
+VALLEY_DRAWS = (1, 8, 32)
+# A valley of k draws must be wide enough for DEPTH · k + MARGIN at the density of the lower peak.
+DEPTH = 6
+MARGIN = 30
+# The same against the mean density of each side. The rim of a ring projects to sharp peaks with no such valley.
+BROAD_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Mode:
+    """`point` is the mode's best draw among those examined; `replicas` counts the replicas that visited it."""
+
+    weight: float
+    weight_error: float
+    replicas: int
+    point: dict[str, float]
+
+
+def find_modes(selection: Selection) -> list[Mode]:
+    """Heaviest first."""
+    names = selection.info.parameters
+    if not selection.size:
+        return []
+    selection = selection.thinned(min(MAX_DRAWS, MAX_VALUES // len(names)))
+    draws = selection.table(names).reshape(-1, len(names))
+    log_posterior = (selection.read(LOG_LIKELIHOOD) + selection.read(LOG_PRIOR)).ravel()
+    modes = []
+    for rows in _clusters(*_spread_out(selection, draws)):
+        member = np.zeros(selection.shape, bool)
+        member.ravel()[rows] = True
+        point = dict(zip(names, draws[rows[log_posterior[rows].argmax()]].tolist(), strict=True))
+        modes.append(Mode(len(rows) / len(draws), error_of_mean(member.mean(1)), int(member.any((1, 2)).sum()), point))
+    return sorted(modes, key=lambda mode: -mode.weight)
+
+
+def _spread_out(selection: Selection, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Coordinates without gaps or cuts of their own, and the rows in which to look for valleys."""
+    info, rng = selection.info, np.random.default_rng(0)
+    searched = rng.permutation(len(draws))[:SEARCH_DRAWS]
+    coordinates = draws.copy()
+    for name, column in zip(info.parameters, coordinates.T, strict=True):
+        if name in info.periodic:
+            column[:] = unwrap(column, quiet_cut(column, *info.periodic[name]), *info.periodic[name])
+    integer = np.isin(info.parameters, info.integer)
+    if not integer.all():
+        # A walker that waits repeats its draw, which would look like a peak.
+        fingerprint = _standardised(coordinates[searched]) @ rng.random(len(integer))
+        searched = searched[np.unique(fingerprint, return_index=True)[1]]
+    coordinates[:, integer] += rng.uniform(-0.5, 0.5, (len(draws), integer.sum()))
+    return _standardised(coordinates), searched
+
+
+def _standardised(points: np.ndarray) -> np.ndarray:
+    span = np.ptp(points, axis=0)
+    return (points - points[0]) / np.where(span > 0, span, 1)
+
+
+def _clusters(coordinates: np.ndarray, searched: np.ndarray) -> list[np.ndarray]:
+    finished, pending = [], [(np.arange(len(coordinates)), coordinates[searched])]
+    while pending:
+        rows, points = pending.pop()
+        cut = _deepest_cut(points)
+        if cut is None:
+            finished.append(rows)
+            continue
+        direction, threshold = cut
+        rows_above, points_above = (coordinates @ direction)[rows] > threshold, points @ direction > threshold
+        pending += [(rows[rows_above], points[points_above]), (rows[~rows_above], points[~points_above])]
+    return finished
+
+
+def _deepest_cut(points: np.ndarray) -> tuple[np.ndarray, float] | None:
+    if len(points) < 3 * PEAK_DRAWS:
+        return None
+    varies = np.ptp(points, axis=0) > 0
+    directions = np.eye(points.shape[1])[varies]
+    if varies.sum() > 1:
+        scaled = directions / points.std(0)[varies, None]
+        _, vectors = np.linalg.eigh(np.corrcoef(points[:, varies], rowvar=False))
+        # Modes side by side lie apart along a long axis; parallel ridges, along a short one.
+        chosen = np.unique(np.r_[0, np.arange(len(vectors))[-PRINCIPAL_AXES:]])
+        directions = np.vstack([directions, vectors[:, chosen].T @ scaled])
+    valleys = [_deepest_valley(np.sort(projection)) for projection in directions @ points.T]
+    best = max(range(len(valleys)), key=lambda index: valleys[index][0])
+    depth, threshold = valleys[best]
+    return (directions[best], threshold) if depth > 1 else None
+
+
+def _deepest_valley(ordered: np.ndarray) -> tuple[float, float]:
+    """The depth of the deepest valley, as a multiple of what counts as one, and its place."""
+    count = len(ordered)
+    # Coordinates span about 1, so this is the rounding of a projection.
+    spans = np.maximum(ordered[PEAK_DRAWS:] - ordered[:-PEAK_DRAWS], 1e-13)
+    tightest_before, tightest_after = np.minimum.accumulate(spans), np.minimum.accumulate(spans[::-1])[::-1]
+    best = 0.0, 0.0
+    for size in VALLEY_DRAWS:
+        left = np.arange(PEAK_DRAWS, count - PEAK_DRAWS - size)
+        if not len(left):
+            break
+        right = left + size
+        width = ordered[right] - ordered[left]
+        peak_span = np.maximum(tightest_before[left - PEAK_DRAWS], tightest_after[right])
+        depth = width * PEAK_DRAWS / peak_span / (DEPTH * size + MARGIN)
+        for index in np.argsort(depth)[:-4:-1] if depth.max() > max(1, best[0]) else ():
+            sides = ordered[: left[index] + 1], ordered[right[index] :]
+            broad = all(width[index] * len(side) / 2 > BROAD_DEPTH * size * _quartile_range(side) for side in sides)
+            if broad and depth[index] > best[0]:
+                best = float(depth[index]), float(sides[0][-1] + width[index] / 2)
+    return best
+
+
+def _quartile_range(ordered: np.ndarray) -> float:
+    return float(ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4])

@@ -1,0 +1,217 @@
+"""What the summary and the report say about a result."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from math import isfinite, isnan
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ptmpi.analysis.estimates import QUANTILES
+from ptmpi.analysis.evidence.estimate import Evidence, with_error
+from ptmpi.analysis.text import Table, number, printable, to_precision
+from ptmpi.model.names import named_point
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
+
+if TYPE_CHECKING:
+    from ptmpi.analysis.result import Result
+
+SHOWN_MODES = 24
+MODE_COLUMNS = 6
+TIMED = ("likelihood", "waiting", "writing")
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lines: list[str] = field(default_factory=list)
+    table: Table | None = None
+
+
+def as_text(result: Result) -> str:
+    opening = [headline(result), *(f"  - {reason}" for reason in result.verdict.reasons)]
+    opening += [f"Note: {note}" for note in notes(result)]
+    parts = ["\n".join(map(printable, opening))]
+    for section in sections(result):
+        body = [*map(printable, section.lines), *(str(section.table).split("\n") if section.table else [])]
+        parts.append("\n  ".join([section.title, *body]))
+    return "\n\n".join(parts)
+
+
+def as_dict(result: Result) -> dict[str, Any]:
+    info, evidence = result.info, result.default_evidence
+    run = "sampler seed status stage stopped_by evaluations warmup_evaluations warmup_scans nan_evaluations elapsed"
+    return _as_json(
+        {
+            **asdict(result.verdict),
+            "notes": notes(result),
+            **{key: getattr(info, key) for key in run.split()},
+            "replicas": result.selection.shape[0],
+            "draws": result.selection.size,
+            "log_evidence": result.log_evidence,
+            "log_evidence_error": result.log_evidence_error,
+            "no_evidence_reason": evidence.reason,
+            "evidence": [asdict(estimate) for estimate in evidence_estimates(result)],
+            "estimates": {name: asdict(estimate) for name, estimate in result.estimates.items()},
+            "best": result.best,
+            "modes": [asdict(mode) for mode in result.modes],
+            "betas": result.betas,
+            "acceptance": result.acceptance,
+            "move_acceptance": result.move_acceptance,
+            "swap_rates": result.swap_rates,
+            "round_trips": result.round_trips,
+            "barrier": result.barrier,
+            "first_nan_point": info.first_nan_point,
+            "seconds": info.seconds,
+        }
+    )
+
+
+def headline(result: Result) -> str:
+    state = "" if result.status == "finished" else f" so far (the run is {result.status})"
+    if not result.converged:
+        return f"Not converged{state}. Do not rely on these numbers."
+    worth = f"{result.selection.size:,} draws are worth at least {int(result.verdict.ess):,} independent ones"
+    return f"Converged{state}. {worth}, and every check passed."
+
+
+def notes(result: Result) -> list[str]:
+    """What the reader should know, though it does not decide the verdict."""
+    info = result.info
+    found = list(info.warnings)
+    if info.nan_evaluations:
+        where = (
+            f", first at {named_point(info.parameters, np.array(info.first_nan_point))}" if info.first_nan_point else ""
+        )
+        found.append(f"The likelihood was NaN at {info.nan_evaluations:,} points{where}. They were rejected.")
+    if result.selection.chain:
+        beta = info.betas[result.selection.chain]
+        found.append(f"These are the draws of chain {result.selection.chain}, at β = {beta:.3g}, not of the posterior.")
+    if not result.converged:
+        return found
+    wanted = info.stops.get("ess")
+    if wanted and result.status == "finished" and result.selection.is_whole and result.verdict.ess < wanted:
+        found.append(f"The run ended at its limit on {info.stopped_by}, short of an effective size of {wanted:,.0f}.")
+    if constant := [name for name in result.names if isnan(result.mixing[name].ess)]:
+        found.append(f"The same in every draw: {', '.join(constant)}.")
+    if result.selection.shape[0] == 1:
+        found.append("There is one replica, so no independent copy confirms it.")
+    if len(info.betas) == 1:
+        found.append("There were no hot chains, so a mode far from every start would go unseen.")
+    return found
+
+
+def sections(result: Result) -> list[Section]:
+    made = (part(result) for part in (_parameters, _evidence, _modes, _chains, _run))
+    return [section for section in made if section.lines or section.table]
+
+
+def evidence_estimates(result: Result) -> list[Evidence]:
+    recorded = (each for each in result.recorded_evidence.values() if isinstance(each, Evidence))
+    return list({each.method: each for each in (*recorded, *result.default_evidence.estimates)}.values())
+
+
+def _parameters(result: Result) -> Section:
+    header = ["name", "mean", "sd", "MC error", *(f"{level:.0%}" for level in QUANTILES), "best"]
+    rows = []
+    for name, each in result.estimates.items():
+        places = [*each.quantiles.values(), result.best.get(name, np.nan)]
+        # The central range sets the digits, since heavy tails or far modes can make the sd enormous.
+        spread = (each.quantiles[0.84] - each.quantiles[0.16]) / 2 or each.sd
+        whole = name in result.info.integer
+        rows.append(
+            [
+                name,
+                to_precision(each.mean, spread),
+                to_precision(each.sd, each.sd),
+                number(each.mc_error, ".2g"),
+                *(number(place, ".0f") if whole else to_precision(place, spread) for place in places),
+                number(each.ess_bulk, ",.0f"),
+                number(each.ess_tail, ",.0f"),
+                number(each.r_hat, ".3f"),
+            ]
+        )
+    return Section("Parameters", table=Table([*header, "bulk ESS", "tail ESS", "R-hat"], rows) if rows else None)
+
+
+def _evidence(result: Result) -> Section:
+    best = result.default_evidence.best
+    line = f"log evidence = {best}" if best else f"No default estimate: {result.no_evidence_reason}."
+    if not best and result.selection.size and not result.selection.chain and not result.recorded_evidence:
+        line += ' result.evidence("bridge", model) makes one from the draws.'
+    rows = [[each.method, str(each), each.warning or ""] for each in evidence_estimates(result)]
+    rows += [[method, "none", why] for method, why in result.recorded_evidence.items() if isinstance(why, str)]
+    return Section("Evidence", [line], Table(["method", "log evidence", ""], rows, prose=True) if rows else None)
+
+
+def _modes(result: Result) -> Section:
+    modes = result.modes
+    if len(modes) < 2:
+        return Section("Modes", ["The draws form one group."] if modes else [])
+    sds = {name: result.estimates[name].sd for name in result.names}
+    apart = {name: np.std([mode.point[name] for mode in modes]) / sd for name, sd in sds.items() if sd > 0}
+    telling = sorted(apart, key=lambda name: -apart[name])[:MODE_COLUMNS]
+    shown = [name for name in result.names if name in telling]
+    rows = [
+        [
+            str(index),
+            with_error(mode.weight, mode.weight_error if isfinite(mode.weight_error) else None),
+            f"{mode.replicas} of {result.selection.shape[0]}",
+            *(to_precision(mode.point[name], sds[name]) for name in shown),
+        ]
+        for index, mode in enumerate(modes[:SHOWN_MODES])
+    ]
+    rest = f" The {SHOWN_MODES} heaviest follow." if len(modes) > SHOWN_MODES else ""
+    line = f"The draws form {len(modes)} separate groups, each shown at a high point.{rest}"
+    return Section("Modes", [line], Table(["mode", "weight", "replicas", *shown], rows))
+
+
+def _chains(result: Result) -> Section:
+    by_move = result.move_acceptance
+    if not by_move:
+        return Section("Chains")
+    columns = {"acceptance": result.acceptance, **(by_move if len(by_move) > 1 else {})}
+    lines = []
+    if len(result.swap_rates):
+        columns["swap rate"] = np.append(np.nan, result.swap_rates)
+    if len(trips := result.round_trips):
+        lines.append(
+            f"{trips.sum():,} round trips, at least {trips.min():,} in each replica. "
+            f"Communication barrier {number(result.barrier, '.2f')}."
+        )
+    rows = [
+        [str(chain), f"{beta:.3g}", *(number(rates[chain], ".2f") for rates in columns.values())]
+        for chain, beta in enumerate(result.betas)
+    ]
+    return Section("Chains", lines, Table(["chain", "β", *columns], rows))
+
+
+def _run(result: Result) -> Section:
+    info = result.info
+    replicas, walkers, scans = result.selection.shape
+    lines = [f"Draws: {result.selection.size:,} (replicas × walkers × scans = {replicas} × {walkers} × {scans:,})."]
+    if info.move_attempts or info.stage != "sampling":
+        stop = f", stopped by {info.stopped_by}" if info.stopped_by else ""
+        lines.insert(0, f"Sampler {info.sampler}, seed {info.seed}, {info.status}{stop}.")
+        warmup = info.warmup_evaluations if info.stage == "sampling" else info.evaluations
+        lines.append(f"Evaluations: {info.evaluations:,}, of which {warmup:,} in warm-up.")
+    if result.best:
+        densities = f"log likelihood {result.best[LOG_LIKELIHOOD]:.3f}, log prior {result.best[LOG_PRIOR]:.3f}"
+        lines.append(f"Best draw: {densities}.")
+    if total := sum(info.seconds.get("total", [])):
+        shares = ", ".join(f"{kind} {sum(info.seconds.get(kind, [])) / total:.0%}" for kind in TIMED)
+        ranks = len(info.seconds["total"])
+        lines.append(f"Time: {info.elapsed:,.1f} s. Latest job, on {ranks} rank{'s' * (ranks > 1)}: {shares}.")
+    return Section("Run", lines)
+
+
+def _as_json(value: Any) -> Any:
+    """Plain values, with None for the numbers that JSON lacks."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return None if isinstance(value, float) and not isfinite(value) else value
