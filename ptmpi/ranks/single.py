@@ -1,0 +1,107 @@
+"""What the driver asks of its ranks, as one process does it. `mpi.MpiRanks` does the same for many."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from ptmpi.errors import EXIT_FAILED
+from ptmpi.ranks import threads
+from ptmpi.ranks.ownership import Ownership
+from ptmpi.ranks.reports import say
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+T = TypeVar("T")
+Task = Callable[[Any, Any], Any]
+Spread = Callable[[Task, Iterable[Any]], list[Any]]
+
+
+class Ranks:
+    """With `ranks_per_call` above one, `rank` and `size` count groups, and only a group's leader communicates."""
+
+    rank = 0
+    size = 1
+    world_rank = 0
+    world_size = 1
+    is_root = True
+    is_follower = False
+    # The leaders' communicator, for parallel HDF5.
+    comm: Any = None
+
+    def __init__(self, launched: bool = False) -> None:
+        self.launched = launched
+        self.waiting_seconds = 0.0
+        # The BLAS threads that a rank may use, or None where the user chose.
+        self.threads = None if threads.user_chose() else len(threads.own_cores())
+
+    def gather(self, local: ndarray, counts: ndarray) -> ndarray | None:
+        """All ranks' float64 rows on root. The result may be `local` itself."""
+        return local
+
+    def allgather(self, local: ndarray, counts: ndarray) -> ndarray:
+        return local
+
+    def broadcast(self, buffer: ndarray) -> None:
+        """Overwrite `buffer` with root's."""
+
+    def permute(self, rows: ndarray, source: ndarray, ownership: Ownership) -> None:
+        """In place: global row i takes what global row source[i] held."""
+        rows[:] = rows.take(source, axis=0)
+
+    def collect(self, value: T) -> list[T] | None:
+        """Each rank's value, on root. It is pickled, so keep this out of the scan loop."""
+        return [value]
+
+    def lead(self, work: Callable[[Spread], T], context: Any = None) -> T:
+        """Run `work(spread)` on root, and give every rank its result, InputError or RunError.
+
+        `spread(function, tasks)` shares out the calls `function(context, task)` and returns their results in order.
+        """
+        with self._one_thread():
+            return work(lambda function, tasks: self._perform(function, context, tasks))
+
+    def together(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function(*args, comm)` while this leader's followers do the same."""
+        return function(*args, None)
+
+    def follow(self, function: Callable[..., Any]) -> Any:
+        """Join the leader's `together` calls until it calls `release`, and return the value released."""
+        raise RuntimeError("only a follower can follow")
+
+    def release(self, value: Any = None) -> None:
+        """End the followers' `follow`."""
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Surrounds a run: limits BLAS threads, and lets no failed rank leave others waiting."""
+        with ExitStack() as stack:
+            if self.threads is not None and self.world_size > 1:
+                stack.enter_context(threads.starting_with(self.threads))
+                stack.enter_context(threads.at_most(self.threads))
+            yield
+
+    def abort(self, message: str) -> NoReturn:
+        """End the whole job at once as failed, from any thread."""
+        say(message)
+        os._exit(EXIT_FAILED)
+
+    def _one_thread(self) -> AbstractContextManager[None]:
+        """A fit's last bits depend on the BLAS thread count, and a rank's share of threads on the rank count."""
+        return nullcontext() if self.threads in (None, 1) else threads.at_most(1)
+
+    def _perform(self, function: Task, context: Any, tasks: Iterable[Any]) -> list[Any]:
+        if self.threads not in (None, 1):
+            importlib.import_module("scipy.linalg")  # SciPy has a BLAS of its own, which only now can be limited
+        with self._one_thread():
+            return [_as_if_sent(function(context, _as_if_sent(task))) for task in tasks]
+
+
+def _as_if_sent(value: Any) -> Any:
+    """Aliasing and memory layout must not depend on which rank gets a task."""
+    return pickle.loads(pickle.dumps(value))

@@ -1,0 +1,156 @@
+"""How every HDF5 file of a run is written and opened. None is changed once it has its name."""
+
+import errno
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from ptmpi.errors import InputError, RunError
+
+FORMAT = 1
+FORMAT_ATTRIBUTE = "ptmpi_format"
+UNFINISHED_SUFFIX = ".ptmpi-part"
+# The 1.8 layout has checksums on its metadata, and every HDF5 and netCDF-4 library reads it.
+LAYOUT = ("v108", "v108")
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some of your quota",
+    errno.EFBIG: "Raise the limit on file size",
+    errno.EROFS: "Make the folder writable",
+    errno.EACCES: "Make the folder writable",
+    errno.EPERM: "Make the folder writable",
+}
+
+
+class DamagedError(InputError):
+    """A file of a run that cannot be trusted."""
+
+
+class ForeignError(InputError):
+    """A sound file that ptmpi did not write."""
+
+
+def damaged(path: Path, why: object) -> DamagedError:
+    return DamagedError(
+        f"{path} is damaged ({why}). Nothing was changed. Restore it from a backup, or start afresh with overwrite."
+    )
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turn a full disk and its like into advice."""
+    try:
+        yield
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "Mend that")
+        raise RunError(
+            f"Cannot write to {folder}: {os.strerror(error.errno) if error.errno else error}. All that was committed "
+            f"is intact. {remedy}, and the same command continues the run."
+        ) from None
+
+
+@contextmanager
+def create(path: Path) -> Iterator[Any]:
+    """An HDF5 file that takes its name only when whole and on the disk."""
+    import h5py
+
+    part = unfinished(path)
+    try:
+        with _Sink(part, "w+") as sink:
+            try:
+                with h5py.File(sink, "w", libver=LAYOUT) as file:
+                    file.attrs[FORMAT_ATTRIBUTE] = FORMAT
+                    yield file
+            finally:
+                if sink.error:
+                    raise sink.error
+            os.fsync(sink.fileno())
+        publish(path)
+    except BaseException:
+        with suppress(OSError):
+            part.unlink()
+        raise
+
+
+def unfinished(path: Path) -> Path:
+    return path.with_name(path.name + UNFINISHED_SUFFIX)
+
+
+def publish(path: Path) -> None:
+    os.replace(unfinished(path), path)
+    sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # some network file systems cannot
+        sync(folder)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def read(path: Path) -> Iterator[Any]:
+    """Open a file of ours. FileNotFoundError passes; any other trouble, in the body too, is an InputError."""
+    import h5py
+
+    try:
+        # Through a Python file, HDF5 takes no lock and never looks the name up again.
+        with open(path, "rb", buffering=0) as handle, h5py.File(handle, "r") as file:
+            if FORMAT_ATTRIBUTE not in file.attrs:
+                raise ForeignError(f"{path} was not written by ptmpi. Move it, or choose another folder.")
+            if (version := file.attrs[FORMAT_ATTRIBUTE]) > FORMAT:
+                raise InputError(f"{path} has format {version}, and this ptmpi reads up to {FORMAT}. Upgrade ptmpi.")
+            yield file
+    except (FileNotFoundError, InputError):
+        raise
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+        code = getattr(error, "errno", None)
+        if code == errno.ESTALE:  # what NFS says of a file that another host has replaced
+            raise FileNotFoundError(path) from None
+        if code in (errno.EACCES, errno.EISDIR):
+            raise InputError(f"Cannot read {path}: {os.strerror(code)}.") from None
+        raise damaged(path, error) from None
+
+
+def escape(name: str, is_unsafe: Callable[[str], bool]) -> str:
+    """Percent-encode what a name cannot hold, so that `urllib.parse.unquote` gives it back."""
+    return "".join(
+        quote(letter, safe="", errors="surrogatepass")
+        if letter == "%" or not letter.isprintable() or is_unsafe(letter)
+        else letter
+        for letter in name
+    )
+
+
+class _Sink(io.FileIO):
+    """Holds back a failed write until HDF5 has closed the file, since HDF5 does not survive a failed close."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while len(rest) and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0

@@ -1,0 +1,136 @@
+"""Reading a run's arrays, wherever they are held.
+
+Each array is seen as (row, replica, scan). For a column of the draws, the rows are the cold chain's walkers and
+then any hot chains; for the two ladder arrays, they are the chains. A run is a sequence of pieces along the scans.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from ptmpi.errors import InputError
+from ptmpi.storage.checkpoint import State
+from ptmpi.storage.info import RunInfo
+
+LADDER_LOG_LIKELIHOOD = "ladder_log_likelihood"
+LADDER_WALKER = "ladder_walker"
+LADDER_TYPES = {LADDER_LOG_LIKELIHOOD: np.dtype("<f8"), LADDER_WALKER: np.dtype("<i4")}
+DRAW_TYPE = np.dtype("<f8")
+# Reads and the fold move this many values at a time.
+TILE_VALUES = 2**18
+
+# The number of a column of the draws, or the name of a ladder array.
+Key = int | str
+
+
+class Piece(Protocol):
+    first: int
+    stop: int
+
+    def read(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
+        """(row, replica, scan) for a stretch of scans counted from `first`."""
+
+
+@dataclass
+class MemoryPiece:
+    first: int
+    stop: int
+    replicas: int
+    draws: np.ndarray  # (column, kept walker, scan)
+    ladder: dict[str, np.ndarray]  # each (chain, replica, scan)
+
+    def read(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
+        if isinstance(key, str):
+            return self.ladder[key][rows, :, scans]
+        return self.draws[key].reshape(-1, self.replicas, self.stop - self.first)[rows, :, scans]
+
+
+class StoredRun:
+    """A snapshot: later scans of a live run do not appear in it. `scans` counts kept scans."""
+
+    def __init__(self, info: RunInfo, scans: int, pieces: Sequence[Piece], path: Path | None = None) -> None:
+        self.info = deepcopy(info)
+        self.scans = scans
+        self.path = path
+        self._pieces = list(pieces)
+
+    def read(self, column: str, chain: int = 0, scans: slice = slice(None)) -> np.ndarray:
+        """One column of one chain, as (replica, walker, scan)."""
+        info = self.info
+        if column not in info.columns:
+            raise InputError(f"The run has no column {column!r}. It has: {', '.join(info.columns)}.")
+        if not 0 <= chain < len(info.betas):
+            raise InputError(f"The run has no chain {chain}. Its chains are 0 to {len(info.betas) - 1}.")
+        if chain > 0 and not info.keep_hot:
+            raise InputError(f"The draws of chain {chain} were not kept. Run with keep_hot to keep hot chains.")
+        stop = info.cold_walkers + chain
+        rows = slice(stop - 1 if chain else 0, stop)
+        return self.tile(info.columns.index(column), rows, scans).transpose(1, 0, 2)
+
+    def ladder_log_likelihood(self, scans: slice = slice(None)) -> np.ndarray:
+        """(chain, replica, scan)."""
+        return self.tile(LADDER_LOG_LIKELIHOOD, slice(0, len(self.info.betas)), scans)
+
+    def ladder_walker(self, scans: slice = slice(None)) -> np.ndarray:
+        """Which of its replica's walkers is at each chain, as (chain, replica, scan)."""
+        return self.tile(LADDER_WALKER, slice(0, len(self.info.betas)), scans)
+
+    def state(self) -> State:
+        """The driver's state at the latest checkpoint."""
+        raise InputError("A run that is held in memory has no checkpoint.")
+
+    def tile(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
+        """(row, replica, scan). The rows of the draws must be all cold or all hot."""
+        wanted = range(*scans.indices(self.scans))
+        count, replicas = rows.stop - rows.start, self.info.replicas
+        if isinstance(key, str):
+            result = np.empty((count, replicas, len(wanted)), LADDER_TYPES[key])
+        else:  # replica first in memory, so that what `read` returns is contiguous
+            result = np.empty((replicas, count, len(wanted))).transpose(1, 0, 2)
+        unfilled = result
+        if wanted.step < 0:
+            wanted, unfilled = wanted[::-1], result[..., ::-1]
+        window = max(1, 8 * TILE_VALUES // (count * replicas))
+        while wanted:
+            piece = self._pieces[bisect_right(self._pieces, wanted[0], key=lambda piece: piece.first) - 1]
+            part = range(wanted[0], min(wanted[-1] + 1, piece.stop, wanted[0] + window), wanted.step)
+            values = piece.read(key, rows, slice(part[0] - piece.first, part[-1] + 1 - piece.first))
+            unfilled[..., : len(part)] = values[..., :: wanted.step]
+            wanted, unfilled = wanted[len(part) :], unfilled[..., len(part) :]
+        return result
+
+
+def memory_run(
+    info: RunInfo,
+    draws: np.ndarray,
+    ladder_log_likelihood: np.ndarray | None = None,
+    ladder_walker: np.ndarray | None = None,
+) -> StoredRun:
+    """A run from draws (scan, kept walker, column) and ladder arrays (scan, chain, replica).
+
+    Without ladder arrays, walkers stay at their chains, and log likelihoods come from the draws or are NaN.
+    """
+    draws = np.asarray(draws, DRAW_TYPE)
+    scans, chains, replicas = len(draws), len(info.betas), info.replicas
+    rows = info.cold_walkers + (chains - 1 if info.keep_hot else 0)
+    if draws.shape[1:] != (rows * replicas, len(info.columns)):
+        raise InputError(f"The draws have shape {draws.shape}, not (scans, {rows * replicas}, {len(info.columns)}).")
+    if ladder_log_likelihood is None:
+        kept = draws[..., len(info.parameters)].reshape(scans, rows, replicas)[:, [0, *range(info.cold_walkers, rows)]]
+        ladder_log_likelihood = np.full((scans, chains, replicas), np.nan)
+        ladder_log_likelihood[:, : kept.shape[1]] = kept
+    if ladder_walker is None:
+        ladder_walker = np.broadcast_to(np.arange(chains)[:, None], (scans, chains, replicas))
+    ladder = ladder_arrays(ladder_log_likelihood, ladder_walker)
+    return StoredRun(info, scans, [MemoryPiece(0, scans, replicas, np.array(draws.T, order="C"), ladder)])
+
+
+def ladder_arrays(log_likelihood: np.ndarray, walker: np.ndarray) -> dict[str, np.ndarray]:
+    """From (scan, chain, replica) to the stored order."""
+    given = {LADDER_LOG_LIKELIHOOD: log_likelihood, LADDER_WALKER: walker}
+    return {name: np.array(np.moveaxis(array, 0, -1), LADDER_TYPES[name], order="C") for name, array in given.items()}

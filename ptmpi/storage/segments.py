@@ -1,0 +1,112 @@
+"""Segments: immutable files, each with a stretch of scans. The name says which run and which scans."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptmpi.ranks import Ranks
+from ptmpi.storage import files
+from ptmpi.storage.run import DRAW_TYPE, LADDER_TYPES, Key, MemoryPiece
+from ptmpi.storage.store import Batch
+
+FOLDER = "segments"
+_NAME = re.compile(rf"([0-9a-f]{{8}})-(\d{{12}})-(\d{{12}})\.h5({re.escape(files.UNFINISHED_SUFFIX)})?")
+
+
+class Segment:
+    def __init__(self, folder: Path, run_id: str, first: int, stop: int) -> None:
+        self.first = first
+        self.stop = stop
+        self.path = folder / FOLDER / f"{run_id}-{first:012}-{stop:012}.h5"
+        self._layout: tuple[int, int, dict[str, int]] | None = None
+
+    def layout(self) -> tuple[int, int, dict[str, int]]:
+        """Kept walkers, replicas, and where each array starts. Plain reads are far cheaper than opening HDF5 again."""
+        if self._layout is None:
+            with files.read(self.path) as file:
+                offsets = {name: int(file[name].id.get_offset()) for name in ("draws", *LADDER_TYPES)}
+                self._layout = file["draws"].shape[1], file["ladder_walker"].shape[1], offsets
+        return self._layout
+
+    def read(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
+        kept, replicas, offsets = self.layout()
+        name, dtype, skipped = (key, LADDER_TYPES[key], 0) if isinstance(key, str) else ("draws", DRAW_TYPE, key * kept)
+        values = np.empty((rows.stop - rows.start, replicas, self.stop - self.first), dtype)
+        with open(self.path, "rb") as handle:
+            handle.seek(offsets[name] + (skipped + rows.start * replicas) * values.strides[1])
+            if handle.readinto(values.data) != values.nbytes:
+                raise files.damaged(self.path, "it is cut short")
+        return values[..., scans]
+
+    def write(self, piece: MemoryPiece) -> None:
+        with files.create(self.path) as file:
+            for name, array in {"draws": piece.draws, **piece.ladder}.items():
+                file.create_dataset(name, data=array)
+
+    def write_collectively(self, batch: Batch, ranks: Ranks) -> None:
+        """Each rank writes its own walkers, through MPI-IO. The content is that of `write`."""
+        import h5py
+
+        ladder = batch.ladder() if ranks.is_root else {}
+        shape = np.array(next(iter(ladder.values())).shape if ladder else (0, 0, 0))
+        ranks.broadcast(shape)
+        draws = np.ascontiguousarray(batch.draws.T, DRAW_TYPE)
+        with h5py.File(files.unfinished(self.path), "w", driver="mpio", comm=ranks.comm, libver=files.LAYOUT) as file:
+            file.attrs[files.FORMAT_ATTRIBUTE] = files.FORMAT
+            whole = (len(draws), batch.kept_walkers, len(batch.draws))
+            _write_share(file.create_dataset("draws", whole, DRAW_TYPE), draws, (0, batch.first_walker, 0))
+            for name, dtype in LADDER_TYPES.items():
+                _write_share(file.create_dataset(name, tuple(shape), dtype), ladder.get(name, np.empty(0, dtype)))
+            file.flush()  # each host must flush its own cache
+
+
+def can_write_collectively() -> bool:
+    import h5py
+
+    return bool(h5py.get_config().mpi)
+
+
+def names(folder: Path) -> list[str]:
+    """Every file that is named as a segment, of whatever run, whole or not."""
+    try:
+        return [name for name in os.listdir(folder / FOLDER) if _NAME.fullmatch(name)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def find(folder: Path, run_id: str, first: int, stop: int) -> list[Segment]:
+    """The segments that hold scans `first` to `stop`. FileNotFoundError if there is a gap."""
+    matches = (_NAME.fullmatch(name) for name in names(folder))
+    stops = {int(match[2]): int(match[3]) for match in matches if match and match[1] == run_id and not match[4]}
+    found = []
+    while first < stop:
+        if stops.get(first, first) <= first:
+            raise FileNotFoundError(f"the draws from scan {first} on are missing")
+        found.append(Segment(folder, run_id, first, stops[first]))
+        first = stops[first]
+    return found
+
+
+def checksum(draws: np.ndarray) -> int:
+    """A sum, so that it does not depend on how the draws are split among ranks and files."""
+    return int(np.asarray(draws, DRAW_TYPE).view("<u8").sum(dtype=np.uint64))
+
+
+def _write_share(dataset: Any, values: np.ndarray, corner: tuple[int, ...] = (0, 0, 0)) -> None:
+    """h5py's own indexing skips an empty write, which would leave the other ranks waiting."""
+    import h5py
+
+    transfer = h5py.h5p.create(h5py.h5p.DATASET_XFER)
+    transfer.set_dxpl_mpio(h5py.h5fd.MPIO_COLLECTIVE)
+    in_file = dataset.id.get_space()
+    in_memory = h5py.h5s.create_simple(values.shape if values.size else (1,))
+    if values.size:
+        in_file.select_hyperslab(corner, values.shape)
+    else:
+        in_file.select_none()
+        in_memory.select_none()
+        values = np.zeros(1, values.dtype)
+    dataset.id.write(in_memory, in_file, values, dxpl=transfer)

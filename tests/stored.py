@@ -1,0 +1,44 @@
+"""Made-up runs for the tests of storage, in which every value tells its own place."""
+
+import numpy as np
+
+from ptmpi.ranks import Ownership
+from ptmpi.storage import Batch, RunInfo
+
+
+def make_info(**changes):
+    given = {"parameters": ["a", "b"], "sampler": "test", "seed": 1, "replicas": 2, "betas": [1.0, 0.5, 0.0]}
+    return RunInfo(**{**given, "cold_walkers": 3, "stage": "sampling", **changes})
+
+
+def kept_walkers(info):
+    return info.replicas * (info.cold_walkers + (len(info.betas) - 1 if info.keep_hot else 0))
+
+
+def arrays(info, first, stop):
+    scans = np.arange(first, stop)[:, None, None]
+    draws = scans + np.arange(kept_walkers(info))[:, None] * 1e7 + np.arange(len(info.columns)) / 64
+    places = np.arange(len(info.betas) * info.replicas).reshape(-1, info.replicas)
+    return draws, -scans - places / 64, (scans * 64 + places).astype(np.int32)
+
+
+def append(store, info, first, stop):
+    draws, *ladder = arrays(info, first, stop)
+    mine = Ownership(kept_walkers(info), store.ranks.size).of(store.ranks.rank)
+    store.append(
+        Batch(draws[:, mine], mine.start, kept_walkers(info), *(ladder if store.ranks.is_root else [None] * 2))
+    )
+
+
+def assert_holds(run, scans, selection=slice(None)):
+    info = run.info
+    draws, log_likelihood, walker = (array[selection] for array in arrays(info, 0, scans))
+    by_row = draws.reshape(len(draws), kept_walkers(info) // info.replicas, info.replicas, len(info.columns))
+    assert run.scans == scans
+    for index, column in enumerate(info.columns):
+        assert np.array_equal(run.read(column, scans=selection), by_row[:, : info.cold_walkers, :, index].T)
+        for chain in range(1, len(info.betas) if info.keep_hot else 0):
+            expected = by_row[..., index][:, [info.cold_walkers + chain - 1]].T
+            assert np.array_equal(run.read(column, chain, selection), expected)
+    assert np.array_equal(run.ladder_log_likelihood(selection), log_likelihood.transpose(1, 2, 0))
+    assert np.array_equal(run.ladder_walker(selection), walker.transpose(1, 2, 0))
