@@ -1,0 +1,35 @@
+"""The `ptmpi` command. Only the chosen command's modules are imported, and only `run` and `check` start MPI."""
+
+import io
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from ptmpi.cli.arguments import make_parser
+from ptmpi.errors import EXIT_FAILED, InputError, RunError
+
+EXIT_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(make_parser().parse_args(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A batch job's locale may lack β or ±.
+        sys.stdout.reconfigure(errors="replace")
+    command = pkgutil.resolve_name(f"ptmpi.cli.{arguments.pop('command')}")
+    try:
+        code = command(**arguments) or 0
+        sys.stdout.flush()
+    except (InputError, RunError) as error:
+        from ptmpi.ranks.reports import describe, say
+
+        say(describe(error))
+        return error.exit_code
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_FAILED
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    return code

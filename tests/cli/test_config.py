@@ -1,0 +1,200 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launching import ROOT
+from scipy import stats
+
+from ptmpi.cli.config import read_config
+from ptmpi.cli.priors import FAMILIES, read_prior
+from ptmpi.errors import InputError
+from ptmpi.model import Model
+
+MODEL = """
+import numpy as np
+from scipy import stats
+
+class Unstable(Exception):
+    pass
+
+def f(x):
+    return -np.sum(x**2)
+
+def full(x, data, *, factor, note):
+    if x[0] > 0.9:
+        raise Unstable
+    return factor * data[0, 0] * x[0], len(note.read_text())
+
+def slope(x, data, **kwargs):
+    return [7, 8]
+
+def transform(u):
+    return 10 * u
+
+def hop(x, beta, rng):
+    return -x, 0.0
+
+priors = {"p": stats.norm(), "q": stats.norm()}
+"""
+CONFIG = """
+[model]
+log_likelihood = "user.py:f"
+
+[priors]
+a = { uniform = [0, 1] }
+b = { normal = [0, 5] }
+
+[sampler]
+name = "parallel"
+
+[run]
+seed = 1
+"""
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "user.py").write_text(MODEL)
+
+    def read(text, *changes):
+        (tmp_path / "fit.toml").write_bytes(text.encode())
+        return read_config(tmp_path / "fit.toml", changes)
+
+    return read
+
+
+PRIORS = [
+    ({"uniform": [2, 5]}, stats.uniform(2, 3)),
+    ({"loguniform": [2, 5]}, stats.loguniform(2, 5)),
+    ({"integer": [2, 5]}, stats.randint(2, 6)),
+    ({"normal": {"sd": 5, "mean": 2}}, stats.norm(2, 5)),
+    ({"halfnormal": 2}, stats.halfnorm(0, 2)),
+    ({"truncated_normal": [1, 2, 0, np.inf]}, stats.truncnorm(-0.5, np.inf, 1, 2)),
+    ({"lognormal": [2, 0.5]}, stats.lognorm(0.5, scale=np.exp(2))),
+    ({"exponential": [2]}, stats.expon(scale=2)),
+    ({"gamma": [2, 5]}, stats.gamma(2, scale=5)),
+    ({"invgamma": [2, 5]}, stats.invgamma(2, scale=5)),
+    ({"beta": [2, 5]}, stats.beta(2, 5)),
+    ({"student_t": [3, 2, 5]}, stats.t(3, 2, 5)),
+    ({"cauchy": [2, 5]}, stats.cauchy(2, 5)),
+    ({"halfcauchy": [2]}, stats.halfcauchy(0, 2)),
+    ({"scipy": "skewnorm", "a": 4, "scale": 2}, stats.skewnorm(4, scale=2)),
+    ({"scipy": "poisson", "mu": 4}, stats.poisson(4)),
+]
+
+
+def test_every_family_is_tested_and_documented():
+    manual = (ROOT / "docs" / "config.md").read_text()
+    assert set(FAMILIES) <= {next(iter(entry)) for entry, _ in PRIORS}
+    assert [family for family in FAMILIES if f"`{family}`" not in manual] == []
+
+
+@pytest.mark.parametrize(("entry", "law"), PRIORS)
+def test_prior_families(entry, law):
+    assert Model(np.sum, [read_prior("a", entry)]).describe() == Model(np.sum, [law]).describe()
+
+
+def test_everything_that_a_model_takes(read, tmp_path):
+    (tmp_path / "data.csv").write_text("u,v\n2,3\n")
+    entries = """"user.py:full"
+    args = [{ table = "data.csv", columns = ["v"] }]
+    kwargs = { factor = 2, note = { path = "data.csv" } }
+    gradient = "user.py:slope"
+    extras = ["size"]
+    periodic = ["a"]
+    constraints = [["a", "b"]]
+    reject = ["user.py:Unstable", "ValueError", "numpy.linalg.LinAlgError"]"""
+    model = read(CONFIG.replace('"user.py:f"', entries), "model.kwargs.factor=10").model
+    found = model.evaluate(np.array([[0.5, 1], [0.95, 1]]), gradient=True)
+    assert found.log_likelihood.tolist() == [15, -np.inf]
+    assert found.extras[0].tolist() == [8] and found.gradient[0].tolist() == [7, 8]
+    assert model.periodic.tolist() == [True, False] and model.log_prior(np.array([[0.5, 0.1]])) == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("entries", "log_prior", "log_likelihood"),
+    [
+        ('log_likelihood = "user.py:f"\npriors = "user.py:priors"', 2 * stats.norm.logpdf(0.5), -0.5),
+        ('log_likelihood = "user.py:f"\nprior_transform = "user.py:transform"\nparameters = ["p", "q"]', 0, -50),
+        ('log_posterior = "user.py:f"\n[bounds]\np = [0, 2]\nq = [0, 1]', -np.log(2), np.log(2) - 0.5),
+    ],
+)
+def test_other_forms_of_prior(read, entries, log_prior, log_likelihood):
+    model, x = read(f'[sampler]\nname = "parallel"\n[model]\n{entries}').model, np.full((1, 2), 0.5)
+    assert model.names == ("p", "q")
+    assert model.log_prior(x)[0] == pytest.approx(log_prior)
+    assert model.evaluate(x).log_likelihood[0] == pytest.approx(log_likelihood)
+
+
+def test_changes_and_paths(read, tmp_path):
+    assert read(CONFIG).options == {"seed": 1, "output": Path("fit")}
+    config = read(CONFIG, "run.seed=2", "run.max_time=01:30:00", "run.output=out", "priors.a={uniform=[2,3]}")
+    assert config.options == {"seed": 2, "max_time": "01:30:00", "output": tmp_path / "out"}
+    assert config.model.low[0] == 2
+
+
+def test_a_config_as_windows_saves_it_and_in_other_letter_case(read):
+    typed = CONFIG.replace("[run]\nseed", "[Run]\nSeed").replace("uniform", "Uniform").replace("log_l", "log-l")
+    config, clean = read("\ufeff" + typed.replace("\n", "\r\n")), read(CONFIG)
+    assert config.options == clean.options and config.model.describe() == clean.model.describe()
+
+
+def test_a_model_file_imports_its_siblings_and_shadows_nothing(read, tmp_path):
+    (tmp_path / "config_sibling.py").write_text("VALUE = 4")
+    (tmp_path / "colorsys.py").write_text("from config_sibling import VALUE\ndef f(x): return VALUE")
+    model = read(CONFIG, "model.log_likelihood=colorsys.py:f").model
+    assert model.evaluate(np.zeros((1, 2))).log_likelihood == 4
+    assert hasattr(__import__("colorsys"), "rgb_to_hls")
+    assert not (tmp_path / "__pycache__").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[priors]", "[prior]", "'prior'.*mean 'priors'"),
+        ("seed", "sed", "'sed'.*mean 'seed'"),
+        ("log_likelihood", "log_liklihood", "'log_liklihood'.*mean 'log_likelihood'"),
+        ('"parallel"', '"paralel"', "'paralel'.*mean 'parallel'"),
+        ('"parallel"', '"parallel"\nchain = 3', "'chain'.*mean 'chains'"),
+        ("uniform", "unifrom", "'unifrom'.*mean 'uniform'"),
+        ('log_likelihood = "user.py:f"', "", "log_likelihood is missing"),
+        ("a = { uniform = [0, 1] }\nb = { normal = [0, 5] }", "", r"\[priors\] is missing"),
+        ("seed = 1", 'seed = "one"', "seed = 'one'"),
+        ("seed = 1", "overwrite = True", "line 13.*overwrite = True"),
+        ("seed = 1", "seed = 1\nSeed = 2", "given twice"),
+        ("seed = 1", "comm = 1", "only from Python"),
+        ("[model]", "seed = 1\n[model]", "under a table's heading"),
+        ("[0, 1]", "[1, 0]", r"a = .*\[1, 0\].*low must be less than high"),
+        ("[0, 1]", "[0, inf]", "high must be finite"),
+        ("[0, 1]", '[0, "1"]', r"takes the numbers \[low, high\]"),
+        ("[0, 5]", "[0, 0]", "sd must be positive"),
+        ("{ uniform = [0, 1] }", "[0, 1]", "write a prior as"),
+        ("uniform = [0, 1]", 'scipy = "skewnorm"', "takes the numbers a, loc"),
+        ("uniform = [0, 1]", 'scipy = "gamma", a = -1', "invalid arguments"),
+        ("user.py:f", "users.py:f", r"no file .*users\.py.*mean 'user\.py'"),
+        ("user.py:f", "user.py:ful", "no 'ful'.*mean 'full'"),
+        ("user.py:f", "user.py", "write it as"),
+        ("user.py:f", "user.py:priors", "must be a function"),
+        ("user.py:f", "absent_package:f", "No module named 'absent_package'"),
+        ("[priors]", 'log_posterior = "user.py:f"\n[priors]', "cannot go with"),
+        ("[priors]", 'priors = "user.py:priors"\n[priors]', "give one prior"),
+        ("[priors]", "[bounds]\na = [0, 1]\n[priors]", "belongs with"),
+    ],
+)
+def test_bad_configs_name_file_key_and_value(read, old, new, message):
+    with pytest.raises(InputError, match=rf"fit\.toml: .*{message}"):
+        read(CONFIG.replace(old, new))
+
+
+@pytest.mark.parametrize("change", ["seed=2", "run.seed", "rn.seed=2", "priors.c={uniform=[0,1]}", "run.seed.a=1"])
+def test_bad_changes(read, change):
+    with pytest.raises(InputError, match="--set|table 'rn'"):
+        read(CONFIG, change)
+
+
+def test_a_model_file_that_fails_is_named_with_its_line(read, tmp_path):
+    (tmp_path / "broken.py").write_text("\nopen('absent.csv')")
+    with pytest.raises(InputError, match=r"broken\.py, line 2: FileNotFoundError"):
+        read(CONFIG, "model.log_likelihood=broken.py:f")
