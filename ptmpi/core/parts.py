@@ -1,0 +1,175 @@
+"""The parts that a sampler is made of, and what the driver tells them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.points import Points
+from ptmpi.core.randomness import Randomness
+from ptmpi.errors import InputError
+from ptmpi.model import Model
+from ptmpi.model.names import named_point
+
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The stops that a run was first started with. Warm-up is planned for these, whatever they become later."""
+
+    evaluations: float
+    ess: float = np.inf
+    draws: float = np.inf
+
+
+@dataclass
+class Setup:
+    """What rank 0 has at hand between rounds."""
+
+    model: Model
+    goal: Goal
+    random: Randomness
+    # evaluate(x, gradient=False) and spread(function, tasks) share their work among the ranks.
+    evaluate: Callable[..., Points]
+    spread: Callable[[Callable[[Any, Any], Any], Sequence[Any]], list[Any]]
+    evaluations: Callable[[], int]
+    warn: Callable[[str], None]
+    start_tries: int
+    # The user's starting positions, (n, d).
+    start: np.ndarray | None = None
+    betas: np.ndarray = field(default_factory=lambda: np.ones(1))
+    replicas: int = 1
+
+    @cached_property
+    def prior_draws(self) -> np.ndarray:
+        """Draws that cost no evaluation, to learn the prior's scales from."""
+        return self.model.draw_prior(1000, np.random.default_rng(self.random.seed))
+
+    @cached_property
+    def prior_spread(self) -> np.ndarray:
+        """Each parameter's standard deviation, were its prior normal with the same quartiles."""
+        lower, upper = np.quantile(self.prior_draws, [0.25, 0.75], axis=0)
+        return (upper - lower) / 1.349
+
+    def feasible_draws(self, count: int, purpose: str) -> Points:
+        """Up to `count` prior draws at which the likelihood is finite, and at least one."""
+        rng = self.random.independent(purpose)
+        limit = int(min(self.start_tries, max(count, self.goal.evaluations / 10)))
+        tables, tried, found = [], 0, 0
+        while found < count and tried < (min(limit, 20 * count) if found >= 16 else limit):
+            wanted = (count - found) * (tried + 1) // (found + 1)
+            points = self.evaluate(self.model.draw_prior(min(wanted, max(count, tried), limit - tried), rng))
+            tables.append(points.table[points.feasible])
+            tried, found = tried + len(points), found + len(tables[-1])
+        if not found and self.start is not None:
+            return self.evaluate(self.start[:count])
+        if not found:
+            example = named_point(self.model.names, self.model.to_parameters(points.x[:1])[0])
+            raise InputError(
+                f"no start was found: the log likelihood was -inf or NaN at all {tried:,} draws from the prior, "
+                f"such as {example}. Check the likelihood, give a `start`, or raise `start_tries`"
+            )
+        return Points(np.concatenate(tables)[:count], self.model.ndim, len(self.model.extras))
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    """One scan of all walkers, on every rank. Positions are those before the swaps."""
+
+    number: int
+    layout: Layout
+    betas: np.ndarray
+    moved: np.ndarray
+    move: np.ndarray
+    accepted: np.ndarray
+    probability: np.ndarray
+    before: Points
+    proposed: Points
+    after: Points
+    # Entry k: the mean chance of the swaps tried between chain k + 1 and a colder one; NaN if none was.
+    swap_probability: np.ndarray
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    """One round of all walkers, on rank 0."""
+
+    number: int
+    scans: int
+    layout: Layout
+    betas: np.ndarray
+    # Snapshots from the round's last three quarters, as (snapshot, walker).
+    history: Points
+    # By move, then chain; NaN where a move was not tried.
+    acceptance: dict[str, np.ndarray]
+    swap_probability: np.ndarray
+    round_trips: np.ndarray
+
+
+class Part:
+    """A kernel, proposal, tuner, ladder or other piece of a sampler.
+
+    All that changes during a run lives in `state`, as arrays, numbers and dicts of them. The driver
+    saves it and sends it from rank 0 to the others after each round, and finds a part's own parts
+    among its attributes. So no part has code for checkpoints or MPI.
+    """
+
+    state: State
+
+    def bind(self, model: Model) -> None:
+        """Check that the model suits. Called on every rank, each time a job starts."""
+
+    def prepare(self, setup: Setup) -> None:
+        """Fill `state`. Called once in a run, on rank 0."""
+
+
+class Tuner(Part):
+    """Adjusts other parts during warm-up, and never after it."""
+
+    # Whether after_scan is wanted: it costs a gather of all positions.
+    every_scan = False
+
+    def after_scan(self, scan: ScanReport) -> None:
+        """Called on every rank."""
+
+    def after_round(self, report: RoundReport, setup: Setup) -> None:
+        """Called on rank 0."""
+
+    def after_tuning(self, setup: Setup) -> None:
+        """Called once, on rank 0, before the last stretch of warm-up."""
+
+    @property
+    def settled(self) -> bool:
+        """Whether warm-up may end."""
+        return True
+
+
+class Search(Part):
+    """Work on rank 0 before the first round and between rounds, in steps that a checkpoint can fall between."""
+
+    @property
+    def busy(self) -> bool:
+        return False
+
+    def advance(self, setup: Setup) -> None:
+        """Take one step."""
+
+    def follow(self, report: RoundReport, setup: Setup) -> None:
+        """Take up what a round has found."""
+
+
+def walk(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Part]]:
+    """Each part within `value` once, with a name for it; a part comes after those that it holds."""
+    seen = set() if seen is None else seen
+    if isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from walk(item, f"{path}.{index}", seen)
+    elif isinstance(value, Part) and id(value) not in seen:
+        seen.add(id(value))
+        for name, item in list(vars(value).items()):
+            yield from walk(item, f"{path}.{name}".lstrip("."), seen)
+        yield path, value

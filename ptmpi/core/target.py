@@ -1,0 +1,81 @@
+"""The posterior as kernels see it: positions in, points out."""
+
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ptmpi.core.points import Points
+from ptmpi.errors import LikelihoodError
+from ptmpi.model import Model
+from ptmpi.ranks import Ranks
+
+
+def call_likelihood(model: Model, x: np.ndarray, gradient: bool, comm: Any) -> Any:
+    """The call that every rank of a group makes together."""
+    return model.evaluate(x, gradient=gradient, comm=comm)
+
+
+class Target:
+    """Evaluates points, never outside the prior, and keeps count of the work until the driver collects it."""
+
+    def __init__(self, model: Model, ranks: Ranks, gradients: bool = False) -> None:
+        self.model = model
+        self.width = model.ndim * (1 + gradients) + len(model.extras) + 3
+        self.seconds = 0.0
+        self._call = partial(ranks.together, partial(call_likelihood, model))
+        # The engine ignores floating-point warnings; the user's code keeps the user's settings.
+        self._float_errors: Any = np.geterr()
+        self._evaluations = 0
+        self._nans: list[tuple[int, np.ndarray]] = []
+
+    def points(self, table: np.ndarray) -> Points:
+        return Points(table, self.model.ndim, len(self.model.extras))
+
+    def evaluate(self, x: np.ndarray, where: np.ndarray | None = None, gradient: bool = False) -> Points:
+        """Points at `x`, periodic parameters wrapped. Those not in `where` come back infeasible, at no cost."""
+        points = self.locate(x)
+        self.complete(points, where, gradient)
+        return points
+
+    def locate(self, x: np.ndarray) -> Points:
+        """Points with their log prior only."""
+        points = self.points(np.empty((len(x), self.width)))
+        points.x[:] = x = self.model.wrap(x)
+        points.log_prior[:] = self.model.log_prior(x)
+        points.log_likelihood[:] = -np.inf
+        points.table[:, self.model.ndim + 2 :] = np.nan
+        return points
+
+    def complete(self, points: Points, where: np.ndarray | None = None, gradient: bool = False) -> None:
+        """Fill in the likelihood, in place."""
+        inside = points.log_prior > -np.inf
+        rows = np.flatnonzero(inside if where is None else inside & where)
+        if not len(rows):
+            return
+        x = points.x[rows]
+        started = perf_counter()
+        try:
+            with np.errstate(**self._float_errors):
+                values = self._call(x, gradient)
+        except LikelihoodError as error:
+            error.row = None if error.row is None else int(rows[error.row])
+            raise
+        self.seconds += perf_counter() - started
+        self._evaluations += len(rows)
+
+        if (nan := np.isnan(values.log_likelihood)).any():
+            self._nans += zip(rows[nan].tolist(), x[nan], strict=True)
+        points.log_likelihood[rows] = np.fmax(values.log_likelihood, -np.inf)
+        if values.extras is not None:
+            points.extras[rows] = values.extras
+        if gradient:
+            # Any function of the position keeps a gradient move exact, and NaN marks a gradient not yet computed.
+            points.gradient[rows] = np.where(np.isfinite(values.gradient), values.gradient, 0.0)
+
+    def take_tally(self) -> tuple[int, list[tuple[int, np.ndarray]]]:
+        """The evaluations made since the last call, and the row and position of each that gave NaN."""
+        tally = self._evaluations, self._nans
+        self._evaluations, self._nans = 0, []
+        return tally

@@ -1,0 +1,119 @@
+"""The walkers of a run, shared among the ranks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.points import Points, Walkers
+from ptmpi.core.randomness import Randomness
+from ptmpi.core.target import Target
+from ptmpi.errors import LikelihoodError
+from ptmpi.kernels.base import Kernel, Outcome
+from ptmpi.ranks import Ownership, Ranks
+
+RESTED = -1
+
+
+class Scalars(NamedTuple):
+    """What rank 0 learns in a scan: three numbers from each walker, and three sums over ranks."""
+
+    log_likelihood: np.ndarray
+    move: np.ndarray
+    accepted: np.ndarray
+    evaluations: int
+    nans: int
+    interrupts: int
+
+
+class Ensemble:
+    """Each rank owns a run of walkers, and holds the whole rows that they stand in."""
+
+    def __init__(self, layout: Layout, table: np.ndarray, target: Target, ranks: Ranks, random: Randomness) -> None:
+        self.layout, self._target, self._ranks = layout, target, ranks
+        self.ownership = Ownership(layout.walkers, ranks.size)
+        self.mine = mine = self.ownership.of(ranks.rank)
+        first, stop = mine.start // layout.replicas, -(-mine.stop // layout.replicas)
+        rows = range(first, stop if mine.stop > mine.start else first)
+        offset = first * layout.replicas
+        held = target.points(table[offset : rows.stop * layout.replicas].copy())
+        self.walkers = Walkers(held, layout, rows, random)
+        self._owned = slice(mine.start - offset, mine.stop - offset)
+        self.owned = held[self._owned]
+        self._is_owned = np.zeros(len(held), bool)
+        self._is_owned[self._owned] = True
+
+        # A row for each walker, and a last one for the rank itself.
+        self._scalars = np.zeros((len(self.owned) + 1, 3))
+        self._scalar_counts = self.ownership.counts + 1
+        self._rank_rows = np.cumsum(self._scalar_counts) - 1
+        self._walker_rows = np.delete(np.arange(self._rank_rows[-1] + 1), self._rank_rows)
+        self._outcome = Outcome(np.zeros(len(held), bool))
+        self._nans: list[tuple[int, np.ndarray]] = []
+
+    def set_betas(self, betas: np.ndarray) -> None:
+        self.walkers.beta[:] = betas[self.walkers.chain]
+
+    def move(self, kernel: Kernel, moving: np.ndarray | None) -> None:
+        """Let the kernel move this rank's walkers of the chains in `moving`."""
+        walkers = self.walkers
+        walkers.active[:] = self._is_owned if moving is None else self._is_owned & moving[walkers.chain]
+        if not walkers.active.any():
+            self._outcome = Outcome(walkers.active, move=RESTED)
+            return
+        try:
+            self._outcome = kernel.step(walkers, self._target)
+        except LikelihoodError as error:
+            if error.row is not None:
+                walker = walkers.index.start + error.row
+                place = f"Chain {self.layout.chain[walker]}, replica {self.layout.replica[walker]}"
+                error.args = (f"{place}: {error}",)
+            raise
+        if moving is not None:
+            self._outcome = self._outcome._replace(move=np.where(walkers.active, self._outcome.move, RESTED))
+
+    def report(self, interrupted: bool) -> Scalars | None:
+        """Send the scan's scalars to rank 0."""
+        evaluations, self._nans = self._target.take_tally()
+        move, scalars = self._outcome.move, self._scalars
+        scalars[:-1, 0] = self.owned.log_likelihood
+        scalars[:-1, 1] = move[self._owned] if isinstance(move, np.ndarray) else move
+        scalars[:-1, 2] = self._outcome.accepted[self._owned]
+        scalars[-1] = evaluations, len(self._nans), interrupted
+        gathered = self._ranks.gather(scalars, self._scalar_counts)
+        if gathered is None:
+            return None
+        columns = gathered.take(self._walker_rows, axis=0).T
+        totals = gathered.take(self._rank_rows, axis=0).sum(axis=0).astype(int).tolist()
+        return Scalars(columns[0], columns[1], columns[2], *totals)
+
+    def share_moves(self, before: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Points, Points, Points]:
+        """Every walker's move, acceptance and its probability, and its points before, as proposed and after."""
+        outcome, walkers = self._outcome, self.walkers
+        probability = outcome.accepted if outcome.log_ratio is None else np.exp(np.minimum(outcome.log_ratio, 0))
+        scalars = [self._scalars[:-1, 1:], np.fmax(probability, 0.0)[self._owned]]
+        tables = [
+            before,
+            (walkers if outcome.proposed is None else outcome.proposed).table[self._owned],
+            self.owned.table,
+        ]
+        shared = self._ranks.allgather(np.column_stack(scalars + tables), self.ownership.counts)
+        width = self._target.width
+        old, proposed, new = (self._target.points(shared[:, 3 + i * width : 3 + (i + 1) * width]) for i in range(3))
+        return shared[:, 0], shared[:, 1] > 0, shared[:, 2], old, proposed, new
+
+    def swap(self, source: np.ndarray) -> None:
+        self._ranks.permute(self.owned.table, source, self.ownership)
+
+    def gather(self) -> np.ndarray | None:
+        """The table of all walkers, on rank 0."""
+        return self._ranks.gather(self.owned.table.copy(), self.ownership.counts)
+
+    def gather_nans(self) -> list[tuple[int, np.ndarray]]:
+        """On rank 0, the walker and position of each NaN in the latest scan."""
+        mine = [(self.walkers.index.start + row, x) for row, x in self._nans]
+        return sorted((nan for nans in self._ranks.collect(mine) or () for nan in nans), key=lambda nan: nan[0])
+
+    @property
+    def notes(self) -> np.ndarray | None:
+        return None if self._outcome.notes is None else self._outcome.notes[self._owned]

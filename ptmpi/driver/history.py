@@ -1,0 +1,18 @@
+"""Snapshots of all walkers in a round of warm-up, for tuners to learn from."""
+
+import numpy as np
+
+from ptmpi.driver.position import Position
+
+MOST_SNAPSHOTS = 400
+MOST_VALUES = 2**22
+
+
+def snapshot_is_due(position: Position, values: int) -> bool:
+    """Skips the round's first quarter, in which walkers settle after the last refit."""
+    if position.round_is_over:
+        return True
+    span = (position.round_end - position.round_start) * 3 // 4
+    stride = -(-span // int(np.clip(MOST_VALUES // values, 8, MOST_SNAPSHOTS)))
+    left = position.round_end - position.scan
+    return left < span and left % stride == 0

@@ -1,0 +1,66 @@
+"""The user's own starting points: given outright, in a file, or as the last state of an earlier run."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.parts import Setup
+from ptmpi.core.points import Points
+from ptmpi.driver.position import Position
+from ptmpi.errors import InputError
+from ptmpi.model import Model
+from ptmpi.model.bounds import read_point
+from ptmpi.model.names import named_point
+from ptmpi.storage import open_run
+from ptmpi.tables import read_table
+
+
+class Origin(NamedTuple):
+    """Positions laid out like a run's walkers. Points given outright are one chain with a replica each."""
+
+    x: np.ndarray
+    layout: Layout
+    betas: np.ndarray
+    is_run: bool = False
+
+
+def read_origin(start: Any, model: Model) -> Origin:
+    if isinstance(start, str | PathLike):
+        if Path(start).is_dir():
+            return _last_state(Path(start), model)
+        start = read_table(Path(start), model.names)
+    if isinstance(start, np.ndarray) and start.shape == (model.ndim, 1):
+        start = start[:, 0]
+    several = isinstance(start, list | tuple | np.ndarray) and np.iterable(start) and len(start) > 0
+    several = several and isinstance(start[0], list | tuple | np.ndarray | Mapping)
+    parameters = np.array([read_point(point, model.names, "start") for point in (start if several else [start])])
+    return Origin(model.to_positions(parameters), Layout(1, len(parameters)), np.ones(1))
+
+
+def _last_state(folder: Path, model: Model) -> Origin:
+    run = open_run(folder)
+    info, state = run.info, run.state()
+    if sorted(info.parameters) != sorted(model.names):
+        raise InputError(f"start: the run in {folder} has parameters {info.parameters}, not {list(model.names)}")
+    if ("position_0" in info.notes) != model.from_cube:
+        raise InputError(f"start: only one of this model and the run in {folder} has a unit-cube prior")
+    position = Position(**state["position"])
+    if not position.chains:
+        raise InputError(f"start: the run in {folder} has no walkers yet")
+    x = state["walkers"][:, [info.parameters.index(name) for name in model.names]]
+    return Origin(x, position.layout, np.array(info.betas), is_run=True)
+
+
+def evaluate_start(x: np.ndarray, setup: Setup) -> Points:
+    """Refuses a point at which no chain can start."""
+    distinct, copies = np.unique(x, axis=0, return_inverse=True)
+    points, model = setup.evaluate(distinct), setup.model
+    for row in np.flatnonzero(~points.feasible):
+        outside = points.log_prior[row] == -np.inf
+        cause = "lies outside the prior or breaks a constraint" if outside else "has a log likelihood of -inf or NaN"
+        raise InputError(f"the start {named_point(model.names, model.to_parameters(distinct[[row]])[0])} {cause}")
+    return points[copies.ravel()]

@@ -1,0 +1,70 @@
+"""What a run would be like, found without running it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptmpi.core.parts import Setup
+from ptmpi.core.points import Points
+from ptmpi.core.randomness import Randomness
+from ptmpi.core.target import Target
+from ptmpi.driver.director import Director, Spread
+from ptmpi.driver.options import RunOptions
+from ptmpi.driver.sampler import Sampler
+from ptmpi.driver.stops import Stops
+from ptmpi.model import Model
+from ptmpi.ranks import Ranks
+
+
+class Plan(NamedTuple):
+    """The layout is that of the first round: a sampler that sizes its own ladder will change it."""
+
+    chains: int
+    replicas: int
+    walkers: int
+    seconds_per_call: float
+    # The gradient's largest error relative to its size, against finite differences; None without a gradient.
+    gradient_error: float | None
+
+
+class _GroupOfOne(Ranks):
+    def together(self, function: Callable[..., Any], *args: Any) -> Any:
+        from ptmpi.ranks import mpi
+
+        mpi.world()
+        return function(*args, mpi.MPI.COMM_SELF)
+
+
+def make_plan(model: Model, sampler: Sampler, options: RunOptions) -> Plan:
+    """Without MPI, unless the likelihood needs a communicator."""
+    target = Target(model, _GroupOfOne() if options.ranks_per_call > 1 else Ranks(), model.has_gradient)
+    director = Director(sampler, target, options, Stops.of(options, model.ndim).goal(options.thin), ranks=1)
+    random = Randomness(options.seed or 0)
+
+    def try_out(spread: Spread) -> Plan:
+        director.open(spread, random)
+        setup = director.setup(spread, random)
+        if not director.position.chains:
+            director.next_round(setup)
+        layout, seconds = director.position.layout, target.seconds / max(1, director.position.evaluations)
+        error = _gradient_error(target.points(director.walkers[:3]), setup) if model.has_gradient else None
+        return Plan(layout.chains, layout.replicas, layout.walkers, seconds, error)
+
+    with np.errstate(all="ignore"):
+        return Ranks().lead(try_out, target)
+
+
+def _gradient_error(points: Points, setup: Setup) -> float:
+    """The median over points of the worst parameter's error. The right step is unknown, so the best of several counts."""
+    spread, errors = setup.prior_spread * ~setup.model.integer, []
+    for x, gradient in zip(points.x, setup.evaluate(points.x, gradient=True).gradient * spread, strict=True):
+        by_step = []
+        for step in (1e-4, 1e-6, 1e-8):
+            ahead, behind = (setup.evaluate(x + sign * step * np.diag(spread)).log_likelihood for sign in (1, -1))
+            numeric = (ahead - behind) / (2 * step)
+            size = np.maximum(np.abs(numeric), np.abs(gradient))
+            size = size + 1e-3 * size[np.isfinite(size)].max(initial=0) + 1e-300
+            by_step.append(np.abs(numeric - gradient) / size)
+        errors.append(np.fmax.reduce(np.fmin.reduce(by_step), initial=0))
+    return float(np.median(errors))

@@ -1,0 +1,90 @@
+"""Kept draws on their way to the store, and the rows of the logs."""
+
+import numpy as np
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.points import Points
+from ptmpi.driver.coordinator import Coordinator
+from ptmpi.driver.ensemble import Ensemble
+from ptmpi.model import Model
+from ptmpi.storage import Batch, Store
+
+BATCH_VALUES = 2**20
+LONGEST_LOG_STRIDE = 256
+WARMUP_COLUMNS = ["round", "scans", "evaluations", "chain", "beta", "log_likelihood", "acceptance", "swap_rate"]
+
+
+def position_notes(model: Model) -> list[str]:
+    """Columns for the positions, where the parameters do not give them back."""
+    return [f"position_{column}" for column in range(model.ndim)] if model.from_cube else []
+
+
+class Recorder:
+    """Holds this rank's draws, and on rank 0 the ladder's log likelihoods, until they fill a segment."""
+
+    def __init__(self, store: Store, ensemble: Ensemble, model: Model, notes: int, keep_hot: bool, root: bool) -> None:
+        self._store, self._ensemble, self._model, self._root = store, ensemble, model, root
+        layout, mine = ensemble.layout, ensemble.mine
+        self._kept = layout.walkers if keep_hot else layout.of_chain(0).stop
+        self._mine = max(0, min(mine.stop, self._kept) - mine.start)
+        self._copied = model.ndim + 2 + len(model.extras)
+        width = self._copied + notes + len(position_notes(model))
+        self._notes = slice(self._copied, self._copied + notes)
+        scans = max(1, BATCH_VALUES // (self._kept * width + 2 * layout.chains * layout.replicas))
+        self._draws = np.empty((scans, self._mine, width))
+        self._log_likelihood = np.empty((scans * root, layout.chains, layout.replicas))
+        self._identity = np.empty(self._log_likelihood.shape, np.int32)
+        self._filled = 0
+
+    def keep_ladder(self, log_likelihood: np.ndarray, identity: np.ndarray) -> None:
+        """On rank 0, before `keep_draws`."""
+        self._log_likelihood[self._filled], self._identity[self._filled] = log_likelihood, identity
+
+    def keep_draws(self) -> None:
+        draws, notes = self._draws[self._filled], self._ensemble.notes
+        draws[:, : self._copied] = self._ensemble.owned.table[: self._mine, : self._copied]
+        draws[:, self._notes] = np.nan if notes is None else notes[: self._mine]
+        self._filled += 1
+        if self._filled == len(self._draws):
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._filled:
+            return
+        draws, ndim = self._draws[: self._filled], self._model.ndim
+        rows = draws.reshape(-1, draws.shape[2])
+        if self._model.from_cube:
+            rows[:, -ndim:] = rows[:, :ndim]
+        if len(rows):
+            rows[:, :ndim] = self._model.to_parameters(rows[:, :ndim])
+        ladder = [
+            values[: self._filled].copy() if self._root else None for values in (self._log_likelihood, self._identity)
+        ]
+        first = min(self._ensemble.mine.start, self._kept)
+        self._store.append(Batch(draws.copy(), first, self._kept, ladder[0], ladder[1]))
+        self._filled = 0
+
+
+def log_is_due(scan: int, log_every: int | None) -> bool:
+    """By default the stride doubles as the run does: a slow run shows rows early, and a fast one pays little."""
+    return scan % (log_every or min(LONGEST_LOG_STRIDE, 1 << max(0, scan.bit_length() - 3))) == 0
+
+
+def chain_log_rows(
+    scan: int, layout: Layout, betas: np.ndarray, walkers: Points, coordinator: Coordinator, model: Model
+) -> np.ndarray:
+    """A row for each chain and replica; of the cold chain, for its first walker."""
+    points = walkers[layout.ladder().ravel()]
+    by_chain = [np.repeat(values, layout.replicas) for values in (betas, *coordinator.chain_rates())]
+    columns = [np.full(len(points), scan), layout.replica[: len(points)], by_chain[0], points.log_likelihood]
+    columns += [points.log_prior, *by_chain[1:], model.to_parameters(points.x)]
+    return np.column_stack(columns).reshape(layout.chains, layout.replicas, -1)
+
+
+def warmup_log_rows(
+    counts: tuple[int, int, int], layout: Layout, betas: np.ndarray, walkers: Points, coordinator: Coordinator
+) -> np.ndarray:
+    """`counts` holds the round, and the scans and evaluations so far."""
+    medians = [np.median(walkers.log_likelihood[layout.of_chain(chain)]) for chain in range(layout.chains)]
+    chains = np.arange(layout.chains)
+    return np.column_stack([np.tile(counts, (layout.chains, 1)), chains, betas, medians, *coordinator.chain_rates()])

@@ -1,0 +1,36 @@
+"""A sampler: the choices that the driver needs in order to run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ptmpi.core.parts import Goal, Part, Search, Tuner, walk
+from ptmpi.driver.schedule import Schedule
+from ptmpi.kernels.base import Kernel
+from ptmpi.model import Model
+from ptmpi.tempering.ladders import Ladder
+from ptmpi.tempering.starts import Start
+from ptmpi.tempering.swaps import EvenOdd, SwapScheme
+
+
+@dataclass(eq=False)
+class Sampler(Part):
+    """Build one with a function of `ptmpi.samplers`. Alone, a kernel runs untempered."""
+
+    kernel: Kernel
+    ladder: Ladder = field(default_factory=Ladder)
+    swaps: SwapScheme = field(default_factory=EvenOdd)
+    start: Start = field(default_factory=Start)
+    search: Search = field(default_factory=Search)
+    tuners: tuple[Tuner, ...] = ()
+    schedule: Schedule = field(default_factory=Schedule)
+    default_replicas: Callable[[Goal], int] = lambda goal: 4
+    name: str = "custom"
+    # JSON values that tell this sampler from others of its name, when a run is continued.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def bind_parts(self, model: Model) -> None:
+        """Make ready for a job, forgetting any earlier run."""
+        for _, part in walk(self):
+            part.state = {}
+            part.bind(model)

@@ -1,0 +1,60 @@
+"""When a run is finished."""
+
+from dataclasses import asdict, dataclass
+from math import ceil, inf
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.parts import Goal
+from ptmpi.driver.options import RunOptions
+from ptmpi.driver.position import Position
+
+DEFAULT_ESS = 4000
+# A run that stops by `ess` alone gives up after this many evaluations, or this many a parameter if that is more.
+EVALUATION_CAP = 20_000_000
+EVALUATION_CAP_PER_PARAMETER = 500_000
+FIRST_CHECK_SCANS = 200
+
+
+@dataclass(frozen=True)
+class Stops:
+    draws: int | None
+    ess: float | None
+    max_evaluations: int | None
+
+    @classmethod
+    def of(cls, options: RunOptions, ndim: int) -> "Stops":
+        if options.draws or options.max_evaluations:
+            return cls(options.draws, options.ess, options.max_evaluations)
+        return cls(None, options.ess or DEFAULT_ESS, max(EVALUATION_CAP, EVALUATION_CAP_PER_PARAMETER * ndim))
+
+    def as_dict(self) -> dict[str, float | None]:
+        return asdict(self)
+
+    def goal(self, thin: int) -> Goal:
+        return Goal(float(self.max_evaluations or inf), float(self.ess or inf), float(self.draws or inf) * thin)
+
+    def reached(self, draws: int, evaluations: int) -> str | None:
+        """The stop that counts alone can tell."""
+        if self.draws and draws >= self.draws:
+            return "draws"
+        if self.max_evaluations and evaluations >= self.max_evaluations and draws:
+            return "max_evaluations"
+        return None
+
+    def share_done(self, position: Position, kept_scans: int) -> float:
+        """How much of sampling is over, by the nearest stop; for `ess`, if the next check passes."""
+        spent = position.evaluations - position.warmup_evaluations
+        return max(
+            kept_scans * position.cold_walkers / (self.draws or inf),
+            spent / max(1, (self.max_evaluations or inf) - position.warmup_evaluations),
+            kept_scans / position.next_check if self.ess else 0,
+        )
+
+    def first_check(self, layout: Layout) -> int:
+        """The kept scan at which to ask first whether `ess` is reached."""
+        return max(FIRST_CHECK_SCANS, ceil(1.5 * (self.ess or 0) / (layout.cold_walkers * layout.replicas)))
+
+    @staticmethod
+    def next_check(kept_scans: int, shortfall: float) -> int:
+        # Few looks, each a good way on, leave little chance of stopping on a lucky estimate.
+        return ceil(kept_scans * min(max(1.15 * shortfall, 1.25), 2.5))

@@ -1,0 +1,89 @@
+"""The kernel protocol, and the acceptance rule that all Metropolis kernels share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ptmpi.core.parts import Part
+from ptmpi.core.points import Points, Walkers
+from ptmpi.core.target import Target
+from ptmpi.model import Model
+
+
+class Outcome(NamedTuple):
+    """What a step did to each walker."""
+
+    accepted: np.ndarray
+    # The log of the acceptance ratio and the points offered, for tuners, where the kernel has such things.
+    log_ratio: np.ndarray | None = None
+    proposed: Points | None = None
+    # The move made, as an index into the kernel's `moves`.
+    move: np.ndarray | int = 0
+    # Values stored with each draw, a column for each of the kernel's `notes`.
+    notes: np.ndarray | None = None
+
+
+class Kernel(Part):
+    """A move that leaves each walker's tempered posterior invariant."""
+
+    moves: tuple[str, ...] = ("step",)
+    notes: tuple[str, ...] = ()
+    # Whether walkers need room for the likelihood's gradient.
+    uses_gradient = False
+
+    def step(self, walkers: Walkers, target: Target) -> Outcome:
+        """Move the active walkers, in place."""
+        raise NotImplementedError
+
+    def suits(self, model: Model) -> bool:
+        """Whether a `Cycle` should give this kernel turns."""
+        return True
+
+    def width_factors(self, betas: np.ndarray) -> np.ndarray:
+        """Each chain's step width relative to the cold chain's, for the head of its log."""
+        return np.ones(len(betas))
+
+
+def log_target_ratio(walkers: Walkers, proposed: Points) -> np.ndarray:
+    """NaN, which counts as a rejection, where the proposal is infeasible and β = 0."""
+    return walkers.beta * (proposed.log_likelihood - walkers.log_likelihood) + (proposed.log_prior - walkers.log_prior)
+
+
+def accept(walkers: Walkers, proposed: Points, log_ratio: np.ndarray, purpose: str = "accept") -> Outcome:
+    """The Metropolis-Hastings rule: move each active walker with probability min(1, exp(log_ratio))."""
+    accepted = (walkers.random.log_uniform(purpose) < log_ratio) & walkers.active
+    rows = np.flatnonzero(accepted)
+    walkers.table[rows] = proposed.table[rows]
+    return Outcome(accepted, log_ratio, proposed)
+
+
+def take_turns(weights: np.ndarray, scan: int, stride: float = 0.6180339887498949) -> int:
+    """Whose turn a scan is. An irrational stride spreads the turns more evenly than chance would."""
+    edges = np.cumsum(weights)
+    return int(np.searchsorted(edges, scan * stride % 1 * edges[-1], side="right"))
+
+
+class Cycle(Kernel):
+    """Kernels that take whole scans in turn, in proportion to their weights."""
+
+    def __init__(self, kernels: Sequence[Kernel], weights: Sequence[float]) -> None:
+        self.kernels, self.weights = tuple(kernels), np.array(weights, float)
+
+    def bind(self, model: Model) -> None:
+        self._turns = self.weights * [kernel.suits(model) for kernel in self.kernels]
+        self._first_move = np.cumsum([0] + [len(kernel.moves) for kernel in self.kernels]).tolist()
+        self.moves = tuple(move for kernel in self.kernels for move in kernel.moves)
+        self.notes = self.kernels[0].notes
+        self.uses_gradient = any(kernel.uses_gradient and kernel.suits(model) for kernel in self.kernels)
+
+    def step(self, walkers: Walkers, target: Target) -> Outcome:
+        # By chance, for a fixed pattern could fall into step with that of a kernel within.
+        edges = np.cumsum(self._turns)
+        chance = walkers.random.shared(f"cycle of {len(self.moves)}").random()
+        turn = int(np.searchsorted(edges, chance * edges[-1], side="right"))
+        outcome = self.kernels[turn].step(walkers, target)
+        return outcome._replace(move=outcome.move + self._first_move[turn], notes=None if turn else outcome.notes)
+
+    def width_factors(self, betas: np.ndarray) -> np.ndarray:
+        return self.kernels[0].width_factors(betas)

@@ -1,0 +1,164 @@
+"""The moves of `auto`. In a scan, the cold walkers all make one kind of move, and so do the hot ones."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ptmpi.core.points import Walkers
+from ptmpi.kernels.base import take_turns
+from ptmpi.kernels.chart import Chart
+from ptmpi.kernels.fitted.bend import Bend
+from ptmpi.kernels.fitted.mixture import Mixture, choose, log_sum_exp
+from ptmpi.kernels.metropolis import Offer, Proposal
+from ptmpi.model import Model
+from ptmpi.model.names import mask_of
+from ptmpi.storage.info import PRIOR_MOVE
+
+INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, PRIOR = range(6)
+Stacked = TypeVar("Stacked", Mixture, Bend)
+
+
+class Step(NamedTuple):
+    """Positions as (row, replica, d), and two terms whose difference is the log proposal ratio."""
+
+    x: np.ndarray
+    here: np.ndarray | float = 0.0
+    there: np.ndarray | float = 0.0
+
+
+class FittedMoves(Proposal):
+    """`state` holds a dict for the cold chain and one for the hot chains, as `FitTuner` makes them."""
+
+    moves = ("independent", "Crank-Nicolson", "random walk", "difference", "scouted", PRIOR_MOVE)
+    weighs_draws = True
+
+    def __init__(self, groups: Sequence[Sequence[str]] = ()) -> None:
+        self._group_names = groups
+
+    def bind(self, model: Model) -> None:
+        self.model, self.chart = model, Chart(model)
+        self.groups = np.array([mask_of(group, model.names, "groups") for group in self._group_names])
+
+    def propose(self, walkers: Walkers) -> Offer:
+        x, log_ratio = np.empty(walkers.x.shape), np.empty(len(walkers))
+        moves, log_densities = np.empty(len(walkers), int), None
+        cold = len(walkers.cold)
+        for name, group, rows in (("cold", walkers.cold, slice(cold)), ("hot", walkers.hot, slice(cold, None))):
+            if not len(group):
+                continue
+            state = self.state[name]
+            moves[rows] = move = take_turns(state["weights"], group.random.source.scan)
+            step = MOVES[move](_Group(self, group, state))
+            x[rows], log_ratio[rows] = step.x.reshape(group.x.shape), np.ravel(step.here - step.there)
+            if name == "cold" and move == INDEPENDENT:
+                log_densities = np.full((len(walkers), 2), np.nan)
+                log_densities[rows, 0], log_densities[rows, 1] = np.ravel(step.here), np.ravel(step.there)
+        if walkers.rows.stop == walkers.layout.rows:
+            hottest = slice(-walkers.layout.replicas, None)
+            x[hottest] = self.model.draw_prior(walkers.layout.replicas, walkers.random.shared("prior"))
+            log_ratio[hottest], moves[hottest] = walkers.log_prior[hottest] - self.model.log_prior(x[hottest]), PRIOR
+        return Offer(x, log_ratio, moves, log_densities)
+
+
+class _Group:
+    """The cold or the hot walkers of a rank, with their chains' part of the fit, for one scan."""
+
+    def __init__(self, proposal: FittedMoves, walkers: Walkers, state: dict[str, Any]) -> None:
+        self.proposal, self.walkers, self.state, self.random = proposal, walkers, state, walkers.random
+        self.chains = slice(max(walkers.chain[0] - 1, 0), max(walkers.chain[-1], 1))
+        self.x, self.ndim = walkers.by_row(walkers.x), walkers.ndim
+        self.cut = state["cut"][self.chains]
+
+    def stacked(self, kind: type[Stacked], name: str) -> Stacked:
+        return kind(**{field: values[self.chains] for field, values in self.state[name].items()})
+
+    def fit(self) -> tuple[Mixture, Bend | None]:
+        return self.stacked(Mixture, "mixture"), self.stacked(Bend, "bend") if self.state["bend"] else None
+
+    def uniform(self, purpose: str, *shape: int) -> np.ndarray:
+        return self.walkers.by_row(self.random.uniform(purpose, *shape))
+
+    def noise(self) -> np.ndarray:
+        return self.walkers.by_row(self.random.normal("noise", self.ndim))
+
+    def chi_square(self, dof: float) -> np.ndarray:
+        return self.walkers.by_row(self.random.chi_square("tail", dof))
+
+    def forward(self, bend: Bend | None) -> tuple[np.ndarray, np.ndarray | float]:
+        u, log_jacobian = self.proposal.chart.forward(self.x, self.cut)
+        z, bent = bend.forward(u) if bend else (u, 0.0)
+        return z, log_jacobian + bent
+
+    def backward(self, z: np.ndarray, bend: Bend | None) -> tuple[np.ndarray, np.ndarray | float]:
+        u, bent = bend.backward(z) if bend else (z, 0.0)
+        x, log_jacobian = self.proposal.chart.backward(u, self.cut)
+        return x, log_jacobian + bent
+
+
+def _draw_afresh(group: _Group, mixture: Mixture, bend: Bend | None) -> Step:
+    dof, (z, here) = float(mixture.dof[0, 0, 0]), group.forward(bend)
+    component = choose(mixture.cumulative_weight, group.uniform("component"))
+    noise = group.noise() * np.sqrt(dof / group.chi_square(dof))[..., None]
+    new = mixture.mean_of(component) + mixture.coloured(noise, component)
+    x, there = group.backward(new, bend)
+    return Step(x, here + mixture.log_density(z), there + mixture.log_density(new))
+
+
+def _independent(group: _Group) -> Step:
+    return _draw_afresh(group, *group.fit())
+
+
+def _scouted(group: _Group) -> Step:
+    """A draw from the scouts' modes, which keeps open the way to any mode that the fit has dropped."""
+    return _draw_afresh(group, group.stacked(Mixture, "scouted"), None)
+
+
+def _crank_nicolson(group: _Group) -> Step:
+    """A step that is reversible for the mixture: the component and its t scale are drawn given the point."""
+    mixture, bend = group.fit()
+    dof, (z, here) = float(mixture.dof[0, 0, 0]), group.forward(bend)
+    distances = mixture.distances(z)
+    terms = mixture.log_terms(distances)
+    density, chance = log_sum_exp(terms), group.uniform("choices", 2)
+    component = choose(np.exp(terms - density[..., None]).cumsum(axis=-1), chance[..., 0])
+    distance = np.take_along_axis(distances, component[..., None], -1)[..., 0]
+    scale = np.sqrt((dof + distance) / group.chi_square(dof + group.ndim))
+
+    size = np.minimum(group.state["crank_step"][group.chains, None] * np.exp(chance[..., 1] - 0.5), 1)
+    mean, noise = mixture.mean_of(component), group.noise() * (size * scale)[..., None]
+    new = mean + np.sqrt(1 - size**2)[..., None] * (z - mean) + mixture.coloured(noise, component)
+    x, there = group.backward(new, bend)
+    return Step(x, here + density, there + mixture.log_density(new))
+
+
+def _random_walk(group: _Group) -> Step:
+    """Symmetric steps over a wide spread of sizes, which work however wrong the fit is."""
+    mixture, bend = group.fit()
+    (z, here), chance = group.forward(bend), group.uniform("choices", 2)
+    component = choose(mixture.cumulative_weight, chance[..., 0])
+    size = group.state["walk_step"][group.chains, None] * np.exp(1 - 5 * chance[..., 1] ** 2)
+    x, there = group.backward(z + mixture.coloured(group.noise() * size[..., None], component), bend)
+    return Step(x, here, there)
+
+
+def _difference(group: _Group) -> Step:
+    """Some parameters move by the difference of two earlier draws (ter Braak & Vrugt 2008). It needs no fit."""
+    archive, groups, ndim = group.state["archive"][group.chains], group.proposal.groups, group.ndim
+    chance, order = group.uniform("choices", 6), group.uniform("subset", ndim)
+    chain, picks = np.arange(len(archive))[:, None], (chance[..., :2] * archive.shape[1]).astype(int)
+    step = archive[chain, picks[..., 0]] - archive[chain, picks[..., 1]]
+
+    # Subsets run from one parameter to all, evenly in the log of their size.
+    moved = order <= np.maximum(np.exp(-np.log(ndim) * (1.2 * chance[..., 2:3] - 0.2)), order.min(-1, keepdims=True))
+    if len(groups):
+        pick = (2 * len(groups) * chance[..., 3]).astype(int)
+        moved = np.where((pick < len(groups))[..., None], groups[pick % len(groups)], moved)
+    kind, spread = chance[..., 4:5], np.exp(0.7 - 5 * chance[..., 5:6] ** 2)
+    # A whole difference can carry a walker between modes; a step on the prior's scale can leave the archive's span.
+    step *= np.where(kind < 0.2, 1, spread * 1.7 / np.sqrt(moved.sum(axis=-1, keepdims=True)))
+    step = np.where(kind > 0.9, group.noise() * spread**3 * group.proposal.state["prior_spread"] / 4, step)
+    return Step(group.x + step * moved)
+
+
+MOVES: tuple[Callable[[_Group], Step], ...] = (_independent, _crank_nicolson, _random_walk, _difference, _scouted)

@@ -1,0 +1,47 @@
+"""Numbers that the user gives a kernel, outright or in a file."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptmpi.errors import InputError
+from ptmpi.model import Model
+from ptmpi.model.bounds import read_point
+from ptmpi.tables import read_table
+
+
+class Given:
+    """They are read once the model is known, since a file or a dict may name the parameters in any order."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self._values = np.empty(0)
+
+    def table(self, model: Model, what: str) -> np.ndarray:
+        source = self._source
+        if isinstance(source, str | PathLike):
+            source = read_table(Path(source), model.names)
+        elif isinstance(source, dict):
+            source = read_point(source, model.names, what)
+        try:
+            self._values = np.array(source, float)
+        except (TypeError, ValueError):
+            raise InputError(f"{what} must be numbers or the path of a file, not {self._source!r}") from None
+        return self._values
+
+    def widths(self, model: Model, what: str = "widths") -> np.ndarray:
+        """One positive number for each parameter."""
+        widths = self.table(model, what)
+        if widths.size not in (1, model.ndim) or widths.squeeze().ndim > 1:
+            raise InputError(f"{what} = {self} holds {widths.size} values, but there are {model.ndim} parameters")
+        if not (np.isfinite(widths) & (widths > 0)).all():
+            raise InputError(f"{what} = {self} must be positive and finite")
+        return widths.ravel() * np.ones(model.ndim)
+
+    def describe(self) -> list:
+        return self._values.ravel().tolist()
+
+    def __str__(self) -> str:
+        return str(self._source)

@@ -1,0 +1,127 @@
+"""Normal approximations of the modes that scouts have found, at any temperature."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ptmpi.kernels.chart import Chart
+from ptmpi.kernels.fitted.mixture import Components, log_sum_exp
+from ptmpi.kernels.scouts.terrain import Terrain
+
+MOST_COMPONENTS = 32
+BROAD_WEIGHT = 0.05
+# Differences for the curvature are sized to lose about this many nats: far above rounding, and still near the peak.
+DROP = 0.05
+
+
+class Modes(NamedTuple):
+    """In chart coordinates, a row per mode. In units of `prior_spread`, a mode has `precision` along its `axes`."""
+
+    prior_centre: np.ndarray
+    prior_spread: np.ndarray
+    mean: np.ndarray
+    log_likelihood: np.ndarray
+    log_prior: np.ndarray
+    precision: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def none(cls, terrain: Terrain) -> "Modes":
+        ndim = len(terrain.prior_centre)
+        vectors = np.empty((0, ndim))
+        return cls(
+            terrain.prior_centre,
+            terrain.prior_spread,
+            vectors,
+            np.empty(0),
+            np.empty(0),
+            vectors,
+            np.empty((0, ndim, ndim)),
+        )
+
+    def with_mode(self, mean: np.ndarray, hessian: np.ndarray, terrain: Terrain) -> "Modes":
+        x, log_jacobian = terrain.chart.backward(mean[None])
+        point = terrain.setup.evaluate(x)
+        precision, axes = np.linalg.eigh(hessian * np.outer(self.prior_spread, self.prior_spread))
+        # No mode is wider than the prior, whatever a flat or stepped likelihood makes of the differences.
+        precision = np.maximum(np.abs(precision), 1)
+        row = mean[None], point.log_likelihood, point.log_prior - log_jacobian, precision[None], axes[None]
+        return Modes(*self[:2], *(np.concatenate(pair) for pair in zip(self[2:], row, strict=True)))
+
+    def take(self, chosen: np.ndarray) -> "Modes":
+        return Modes(*self[:2], *(values[chosen] for values in self[2:]))
+
+    def log_masses(self, beta: float = 1.0) -> np.ndarray:
+        """Laplace's estimates, up to a constant."""
+        return beta * self.log_likelihood + self.log_prior - np.log(beta * (self.precision - 1) + 1).sum(axis=1) / 2
+
+    def distances(self, u: np.ndarray, chart: Chart) -> np.ndarray:
+        """Squared Mahalanobis distances, as (mode, point)."""
+        offsets = u - self.mean[:, None]
+        chart.unroll(offsets, -chart.period / 2)
+        return ((offsets / self.prior_spread @ self.axes) ** 2 * self.precision[:, None]).sum(axis=2)
+
+    def tempered(self, beta: float) -> Components:
+        """The modes at β, with precision βH plus the prior's, and a last component as broad as the prior."""
+        broad = Components(np.array([BROAD_WEIGHT]), self.prior_centre[None].copy(), np.diag(self.prior_spread)[None])
+        if not len(self.mean):
+            return broad
+        modes = self.take(np.argsort(-self.log_masses(beta))[:MOST_COMPONENTS])
+        precision = beta * (modes.precision - 1) + 1
+        offset = np.einsum("mi,mij->mj", (modes.mean - self.prior_centre) / self.prior_spread, modes.axes)
+        offset = np.einsum("mj,mij->mi", offset * (beta * modes.precision / precision - 1), modes.axes)
+        root = (modes.axes / np.sqrt(precision)[:, None]).swapaxes(1, 2) * self.prior_spread
+        # Laplace's weights can be far off, so they are evened out.
+        evened = modes.log_masses(beta) / 2
+        weight = np.exp(evened - log_sum_exp(evened)) + 0.1 / len(evened)
+        return Components(weight, modes.mean + offset * self.prior_spread, root).joined(broad)
+
+
+def hessian_at(v: np.ndarray, covariance: np.ndarray, terrain: Terrain, affordable: float) -> np.ndarray:
+    """Minus the height's Hessian in chart coordinates, given the climb's rough `covariance` in free ones."""
+    u, model, ndim = terrain.charted(v), terrain.setup.model, len(v)
+    stretch = terrain.stretch(u)
+    variances, axes = np.linalg.eigh(covariance * np.outer(~model.integer, ~model.integer) + np.diag(model.integer))
+    directions = (axes * np.sqrt(np.clip(variances, 1e-30, 1))).T
+    if model.has_gradient:
+        ahead, behind = (terrain.slope(v + step * directions, v, v) for step in (0.01, -0.01))
+        hessian = np.linalg.solve(directions, (behind - ahead) / 0.02) / np.outer(stretch, stretch)
+        return (hessian + hessian.T) / 2
+    directions, curvature = _curvature(u, 0.3 * directions * stretch, terrain, ndim**2 <= affordable)
+    inverse = np.linalg.inv(directions / stretch) / stretch[:, None]
+    return inverse @ curvature @ inverse.T
+
+
+def _curvature(u: np.ndarray, steps: np.ndarray, terrain: Terrain, crosswise: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Steps along straight lines of the chart, resized to suit, and the second differences along and across them."""
+    peak = terrain.height_at(u[None])[0]
+
+    def drop(offsets: np.ndarray) -> np.ndarray:
+        return peak - terrain.height_at(np.concatenate([u + offsets, u - offsets])).reshape(2, -1).mean(axis=0)
+
+    # An integer changes by whole steps only.
+    whole = np.abs(steps[:, terrain.setup.model.integer]).max(axis=1, initial=0)
+    steps[whole > 0] /= whole[whole > 0, None]
+    along = drop(steps)
+    for _ in range(6):
+        room = 1 / np.abs(steps / terrain.prior_spread).max(axis=1)
+        factor = np.minimum(
+            np.clip(np.sqrt(DROP / np.maximum(along, 1e-300)), np.where(along < np.inf, 0.01, 0.3), 8), room
+        )
+        rows = np.flatnonzero((np.abs(np.log(factor)) > 0.7) & (whole == 0))
+        if not len(rows):
+            break
+        steps[rows] *= factor[rows, None]
+        along[rows] = drop(steps[rows])
+    known = np.isfinite(along) & (along > 0)
+    curvature = np.diag(
+        np.where(known, 2 * np.where(whole > 0, np.minimum(along, 6), along), np.where(along > 0, 2 * DROP, 0))
+    )
+    first, second = np.nonzero(np.triu(np.outer(known & (along < 6), known & (along < 6)), 1))
+    if crosswise and len(first):
+        across = drop(steps[first] + steps[second]) - along[first] - along[second]
+        limit = 2 * np.sqrt(along[first] * along[second])
+        curvature[first, second] = curvature[second, first] = np.where(
+            np.isfinite(across), across.clip(-limit, limit), 0
+        )
+    return steps, curvature

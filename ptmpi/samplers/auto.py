@@ -1,0 +1,42 @@
+"""The default sampler. docs/auto.md explains it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ptmpi.driver.sampler import Sampler
+from ptmpi.driver.schedule import Schedule
+from ptmpi.kernels.fitted.moves import INDEPENDENT, FittedMoves
+from ptmpi.kernels.fitted.tuner import FitTuner
+from ptmpi.kernels.metropolis import Metropolis
+from ptmpi.kernels.scouts.search import Scouts, SurveyStart
+from ptmpi.samplers.registry import SamplerOptions, named
+from ptmpi.tempering.pacing import Pacing
+from ptmpi.tempering.spacing import LadderTuner, PriorLadder
+from ptmpi.validation import Count
+
+# Below this budget, fewer replicas leave each one enough scans.
+SMALL_BUDGET = 500_000
+
+
+class AutoOptions(SamplerOptions):
+    chains: Annotated[Count, Field(ge=2)] | None = None
+    # Names of parameters that belong together, and so should sometimes move together.
+    groups: list[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=list)
+
+
+@named(AutoOptions)
+def auto(options: AutoOptions) -> Sampler:
+    """Scouts, a self-spacing ladder down to the prior, fitted proposals and many cold walkers."""
+    scouts, moves = Scouts(), FittedMoves(options.groups)
+    ladder = PriorLadder(lambda: scouts.survey.log_likelihood, options.chains)
+    pacing = Pacing(ladder, moves.moves[INDEPENDENT], lambda: scouts.quiet)
+    return Sampler(
+        Metropolis(moves),
+        ladder,
+        start=SurveyStart(scouts),
+        search=scouts,
+        tuners=(LadderTuner(ladder), FitTuner(moves, scouts), pacing),
+        schedule=Schedule(first_round=12, growth=1.4, least_scans=0, least_scans_per_parameter=0, frozen_share=0.03),
+        default_replicas=lambda goal: 4 if goal.evaluations < SMALL_BUDGET else 8,
+    )

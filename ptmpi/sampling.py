@@ -1,0 +1,68 @@
+"""The entry point: run a sampler on a model."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ptmpi import samplers
+from ptmpi.analysis import Result, check_evidence_methods, load
+from ptmpi.core.target import call_likelihood
+from ptmpi.driver.interrupts import Interrupts
+from ptmpi.driver.loop import Driver
+from ptmpi.driver.options import RunOptions
+from ptmpi.driver.plan import Plan, make_plan
+from ptmpi.driver.sampler import Sampler
+from ptmpi.driver.watchdog import Watchdog
+from ptmpi.errors import EXIT_PAUSED, InputError
+from ptmpi.model import Model
+from ptmpi.ranks import connect
+from ptmpi.storage import open_store
+from ptmpi.validation import validate
+
+
+def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Result:
+    """Draw from a model's posterior, or continue the run in `output`. Call it on every rank.
+
+    With no options, it runs until the draws have converged with an effective sample size of 4,000.
+    docs/config.md lists the options, which are those of [run] in a config.
+    """
+    sampler, run_options = _checked(model, sampler, options)
+    ranks = connect(run_options.comm, run_options.ranks_per_call)
+    with (
+        ranks.guard(),
+        Interrupts(run_options.max_time) as interrupts,
+        Watchdog(model.in_progress, model.names, ranks, run_options.call_timeout),
+    ):
+        if ranks.is_follower:
+            status, in_memory = ranks.follow(partial(call_likelihood, model))
+        else:
+            with open_store(run_options.output, ranks, run_options.overwrite) as store:
+                driver = Driver(model, sampler, run_options, ranks, store, interrupts)
+                with np.errstate(all="ignore"):
+                    info = driver.run()
+                status, in_memory = ranks.lead(
+                    lambda _: info and (info.status, None if run_options.output else store.read(info))
+                )
+            ranks.release((status, in_memory))
+    if status == "paused" and ranks.launched:
+        # So that a batch script does not go on to analyse half a run.
+        raise SystemExit(EXIT_PAUSED)
+    return load(run_options.output) if run_options.output else Result(in_memory)
+
+
+def plan(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Plan:
+    """Try out a run in this process, as far as its first walkers. Nothing is written."""
+    sampler, run_options = _checked(model, sampler, options)
+    return make_plan(model, sampler, run_options)
+
+
+def _checked(model: Model, sampler: str | Sampler, options: dict[str, Any]) -> tuple[Sampler, RunOptions]:
+    if not isinstance(model, Model):
+        raise InputError(f"the model must be a ptmpi.Model, not {model!r}")
+    run_options = validate(RunOptions, options, "run option")
+    check_evidence_methods(run_options.evidence)
+    if not isinstance(sampler, Sampler):
+        sampler = samplers.build(sampler)
+    sampler.bind_parts(model)
+    return sampler, run_options

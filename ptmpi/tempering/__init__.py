@@ -1,0 +1,1 @@
+"""Ladders of temperatures, and the schemes by which their chains swap."""

@@ -1,0 +1,37 @@
+"""Ladders whose temperatures are set at the start."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.core.parts import Part, Setup
+
+
+class Ladder(Part):
+    """The chains' β, from 1 downward, and the number of cold walkers. Tuners may change both."""
+
+    def prepare(self, setup: Setup) -> None:
+        self.state.update(betas=np.ones(1), cold_walkers=1)
+
+    @property
+    def betas(self) -> np.ndarray:
+        return self.state["betas"]
+
+    @property
+    def cold_walkers(self) -> int:
+        return self.state["cold_walkers"]
+
+
+@dataclass(eq=False)
+class PowerLadder(Ladder):
+    """BIE's ladder: T_j = T_max ** ((j / (M - 1)) ** a), with M = 1 + ln(T_max) sqrt(d) chains unless given."""
+
+    max_temperature: float
+    exponent: float = 1.0
+    min_chains: int = 2
+    chains: int | None = None
+
+    def prepare(self, setup: Setup) -> None:
+        log_max = np.log(self.max_temperature)
+        chains = self.chains or max(self.min_chains, int(1 + log_max * np.sqrt(setup.model.ndim)))
+        self.state.update(betas=np.exp(-log_max * np.linspace(0, 1, chains) ** self.exponent), cold_walkers=1)

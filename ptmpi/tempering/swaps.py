@@ -1,0 +1,78 @@
+"""Which chains move in a scan, which pairs try to swap, and the rule that decides."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ptmpi.core.parts import Part
+from ptmpi.core.randomness import Randomness
+
+
+class Turn(NamedTuple):
+    """One scan's plan, the same in every replica. It must not depend on where the walkers are."""
+
+    # Chain colder[i] is paired with hotter[i]; no chain is in two pairs.
+    colder: slice
+    hotter: slice
+    # Which chains move; None for all.
+    moving: np.ndarray | None = None
+
+
+NO_PAIRS = slice(0, 0), slice(0, 0)
+
+
+def pair(colder: int, hotter: int) -> tuple[slice, slice]:
+    return slice(colder, colder + 1), slice(hotter, hotter + 1)
+
+
+class SwapScheme(Part):
+    # Whether walkers must pass along the whole ladder for the hot chains to be of use.
+    makes_round_trips = True
+
+    def plan(self, chains: int, random: Randomness) -> Turn:
+        """Called on every rank, when there are at least two chains."""
+        raise NotImplementedError
+
+
+class EvenOdd(SwapScheme):
+    """All chains move, then the even and the odd pairs swap in alternate scans (Syed et al. 2021).
+
+    A walker whose swap succeeds keeps its direction, so it crosses the ladder without diffusing.
+    """
+
+    def plan(self, chains: int, random: Randomness) -> Turn:
+        first = random.scan % 2
+        return Turn(slice(first, chains - 1, 2), slice(first + 1, chains, 2))
+
+
+@dataclass(eq=False)
+class SwapOrMove(SwapScheme):
+    """BIE's standard scheme: with some probability one adjacent pair tries to swap; otherwise all chains move."""
+
+    probability: float
+
+    def plan(self, chains: int, random: Randomness) -> Turn:
+        rng = random.shared("plan")
+        if rng.random() >= self.probability:
+            return Turn(*NO_PAIRS)
+        colder = int(rng.integers(chains - 1))
+        return Turn(*pair(colder, colder + 1), moving=np.zeros(chains, bool))
+
+
+class Hierarchical(SwapScheme):
+    """One chain tries to swap with the cold chain, and the others move (Rigat 2006)."""
+
+    makes_round_trips = False
+
+    def plan(self, chains: int, random: Randomness) -> Turn:
+        hotter = int(random.shared("plan").integers(1, chains))
+        moving = np.ones(chains, bool)
+        moving[[0, hotter]] = False
+        return Turn(*pair(0, hotter), moving=moving)
+
+
+def swap_log_ratio(turn: Turn, betas: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
+    """For each pair and replica, from log likelihoods by (chain, replica). The prior is not tempered, so it cancels."""
+    gap = betas[turn.colder] - betas[turn.hotter]
+    return gap[:, None] * (log_likelihood[turn.hotter] - log_likelihood[turn.colder])
