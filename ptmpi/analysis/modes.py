@@ -13,14 +13,13 @@ MAX_DRAWS = 100_000
 MAX_VALUES = 2**22
 SEARCH_DRAWS = 6000
 PRINCIPAL_AXES = 4
-# Draws over which a peak's density is measured, and so the size of the smallest mode.
-PEAK_DRAWS = 16
+MIN_MODE_DRAWS = 16
 VALLEY_DRAWS = (1, 8, 32)
-# A valley of k draws must be wide enough for DEPTH · k + MARGIN at the density of the lower peak.
-DEPTH = 6
+# A valley of k draws must be wide enough for DEPTH · k + MARGIN draws at the density of its thinner side.
+DEPTH = 4
 MARGIN = 30
-# The same against the mean density of each side. The rim of a ring projects to sharp peaks with no such valley.
-BROAD_DEPTH = 4
+# Of a projection, in coordinates that span 1.
+ROUNDING = 1e-15
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _clusters(coordinates: np.ndarray, searched: np.ndarray) -> list[np.ndarray]
 
 
 def _deepest_cut(points: np.ndarray) -> tuple[np.ndarray, float] | None:
-    if len(points) < 3 * PEAK_DRAWS:
+    if len(points) < 3 * MIN_MODE_DRAWS:
         return None
     varies = np.ptp(points, axis=0) > 0
     directions = np.eye(points.shape[1])[varies]
@@ -105,26 +104,17 @@ def _deepest_cut(points: np.ndarray) -> tuple[np.ndarray, float] | None:
 
 def _deepest_valley(ordered: np.ndarray) -> tuple[float, float]:
     """The depth of the deepest valley, as a multiple of what counts as one, and its place."""
-    count = len(ordered)
-    # Coordinates span about 1, so this is the rounding of a projection.
-    spans = np.maximum(ordered[PEAK_DRAWS:] - ordered[:-PEAK_DRAWS], 1e-13)
-    tightest_before, tightest_after = np.minimum.accumulate(spans), np.minimum.accumulate(spans[::-1])[::-1]
     best = 0.0, 0.0
     for size in VALLEY_DRAWS:
-        left = np.arange(PEAK_DRAWS, count - PEAK_DRAWS - size)
+        left = np.arange(MIN_MODE_DRAWS, len(ordered) - MIN_MODE_DRAWS - size)
         if not len(left):
             break
-        right = left + size
-        width = ordered[right] - ordered[left]
-        peak_span = np.maximum(tightest_before[left - PEAK_DRAWS], tightest_after[right])
-        depth = width * PEAK_DRAWS / peak_span / (DEPTH * size + MARGIN)
-        for index in np.argsort(depth)[:-4:-1] if depth.max() > max(1, best[0]) else ():
-            sides = ordered[: left[index] + 1], ordered[right[index] :]
-            broad = all(width[index] * len(side) / 2 > BROAD_DEPTH * size * _quartile_range(side) for side in sides)
-            if broad and depth[index] > best[0]:
-                best = float(depth[index]), float(sides[0][-1] + width[index] / 2)
+        width = ordered[left + size] - ordered[left]
+        # The mean spacing of draws between the quartiles of what lies on either side.
+        beyond = len(ordered) - left - size
+        before = (ordered[3 * left // 4] - ordered[left // 4]) / (left / 2)
+        after = (ordered[-1 - beyond // 4] - ordered[-1 - 3 * beyond // 4]) / (beyond / 2)
+        depth = width / np.maximum(np.maximum(before, after), ROUNDING) / (DEPTH * size + MARGIN)
+        deepest = depth.argmax()
+        best = max(best, (float(depth[deepest]), float(ordered[left[deepest]] + width[deepest] / 2)))
     return best
-
-
-def _quartile_range(ordered: np.ndarray) -> float:
-    return float(ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4])

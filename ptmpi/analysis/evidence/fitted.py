@@ -14,6 +14,7 @@ from ptmpi.analysis.evidence.space import NormalSpace, Sample, log_normal
 
 GEWEKE_SHARES = np.linspace(0.1, 0.9, 9)
 SWZ_SHARE = 0.9
+RECIPROCAL_TRIM = 0.01
 # Below this share of useful terms, the rare large ones that set the error have probably not been seen.
 MIN_SHARE_OF_TERMS = 0.01
 
@@ -126,13 +127,15 @@ def sims_waggoner_zha(comparison: Comparison) -> Evidence:
 
 
 def _reciprocal(method: str, comparison: Comparison, log_taper: Callable[[Sample], np.ndarray]) -> Evidence:
-    """The mean of q / p over the posterior is q's mass on the support, over the evidence."""
+    """The mean of q / p over a region of the posterior is q's mass in that region, over the evidence.
+
+    The region leaves out where q far exceeds p: the draws never show that mass, and its terms have no finite variance.
+    """
     fresh, draws = comparison.fresh, comparison.posterior
-    reciprocal = log_mean_exp(log_taper(draws) - draws.log_weight)
-    supported = np.isfinite(fresh.log_density)
-    if supported.all():
-        return _estimate(method, -reciprocal.log_value, reciprocal)
-    mass = log_mean_exp(log_taper(fresh) + _log(supported))
+    floor = np.quantile(comparison.training.log_weight, RECIPROCAL_TRIM)
+    reciprocal = log_mean_exp(log_taper(draws) + _log(draws.log_weight >= floor) - draws.log_weight)
+    whole, kept = (log_mean_exp(log_taper(fresh) + _log(fresh.log_weight >= least)) for least in (-np.inf, floor))
+    mass = Average(kept.log_value - whole.log_value, kept.influence - whole.influence, kept.terms)
     return _estimate(method, mass.log_value - reciprocal.log_value, mass, reciprocal)
 
 

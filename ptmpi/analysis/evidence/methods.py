@@ -19,7 +19,7 @@ from ptmpi.analysis.modes import find_modes
 from ptmpi.analysis.selection import Selection, position_columns
 from ptmpi.errors import InputError
 from ptmpi.model.names import suggestion
-from ptmpi.storage.info import LOG_LIKELIHOOD
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
 
 if TYPE_CHECKING:
     from ptmpi.model import Model
@@ -101,13 +101,12 @@ class Estimator:
             raise NoEvidence("there are too few draws to fit a density to")
         evaluate = self._evaluate or (lambda positions: model.evaluate(positions).log_likelihood)
         positions, log_likelihood = self._positions(selection, model), selection.read(LOG_LIKELIHOOD)
+        _check_match(selection, model, evaluate, positions.reshape(-1, model.ndim))
         training = positions[:, :, :half].reshape(-1, model.ndim)
-        training_log_likelihood = log_likelihood[:, :, :half].ravel()
-        _check_match(model, evaluate, training, training_log_likelihood)
         space = NormalSpace(model, evaluate, training)
         return Comparison(
             space,
-            space.place(training, training_log_likelihood),
+            space.place(training, log_likelihood[:, :, :half].ravel()),
             space.place(positions[:, :, half:], log_likelihood[:, :, half:]),
             self._evaluations,
             self._seed,
@@ -126,14 +125,16 @@ class Estimator:
         return positions.reshape(parameters.shape)
 
 
-def _check_match(model: Model, evaluate: Evaluate, positions: np.ndarray, log_likelihood: np.ndarray) -> None:
+def _check_match(selection: Selection, model: Model, evaluate: Evaluate, positions: np.ndarray) -> None:
+    """Estimates from the draws of one model and the densities of another would look healthy."""
     if not np.isfinite(model.log_prior(positions)).all():
         raise InputError("some draws lie outside this model's prior, so it is not the model that made them")
     rows = np.linspace(0, len(positions) - 1, CHECKED_DRAWS).astype(int)
-    stored, again = log_likelihood[rows], evaluate(positions[rows])
-    differs = ~np.isclose(again, stored, rtol=1e-9, atol=MATCH_TOLERANCE)
-    if differs.mean() > 0.5:
-        raise NoEvidence(
-            f"the model gives a log likelihood of {again[differs][0]:.6g} at a draw that has {stored[differs][0]:.6g}, "
-            "so it is noisy or not the model that made the draws"
-        )
+    for column, density in ((LOG_PRIOR, model.log_prior), (LOG_LIKELIHOOD, evaluate)):
+        stored, again = selection.read(column).ravel()[rows], density(positions[rows])
+        differs = ~np.isclose(again, stored, rtol=1e-9, atol=MATCH_TOLERANCE)
+        if differs.mean() > 0.5:
+            raise NoEvidence(
+                f"the model gives {column} = {again[differs][0]:.6g} at a draw that has {stored[differs][0]:.6g}, "
+                "so it is noisy or not the model that made the draws"
+            )
