@@ -3,23 +3,29 @@
 import csv
 import re
 import shlex
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from ptmpi.errors import InputError
-from ptmpi.model.names import suggestion
+from ptmpi.model.names import MAX_PARAMETERS, suggestion
 
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
-# What a spreadsheet leaves of an empty row, or a typist's rule under a header.
-NO_CONTENT = re.compile(r"""[\s,;|"]*|[\s,;|:=+-]*[-=]{3}[\s,;|:=+-]*""")
+# What a spreadsheet leaves of an empty row, a typist's rule under a header, or a Markdown fence.
+NO_CONTENT = re.compile(r"""[\s,;|"]*|[\s,;|:=+-]*[-=]{3}[\s,;|:=+-]*|```\w*\s*""")
+# A spreadsheet's error, such as #N/A, is a bad value and not a comment.
+COMMENT = re.compile(r'[ \t"]*#(?!N/A\b|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?)')
 FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d)")
-DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# Numbers with a decimal comma and with a decimal point, their thousands perhaps in groups.
+WITH_COMMA = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?([eE][+-]?\d+)?")
+WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?([eE][+-]?\d+)?")
 
 
 def read_text(path: str | PathLike) -> str:
@@ -39,7 +45,7 @@ def read_table(path: str | PathLike, names: Sequence[str] | None = None) -> np.n
     """
     if Path(path).suffix.lower() == ".npy":
         return _read_binary(path)
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1)]
+    lines = enumerate(read_text(path).split("\n"), 1)
     try:
         return _parse([(number, line) for number, line in lines if not NO_CONTENT.fullmatch(line)], names)
     except (InputError, csv.Error) as error:
@@ -57,42 +63,56 @@ def _read_binary(path: str | PathLike) -> np.ndarray:
 
 
 def _parse(lines: list[Line], names: Sequence[str] | None) -> np.ndarray:
-    content = [(number, line) for number, line in lines if not _is_comment(line)]
+    content = [(number, line) for number, line in lines if not COMMENT.match(line)]
     if not content:
         raise InputError("the file holds no numbers")
-    separator = _separator([_uncommented(line) for _, line in content[-2:]])
-    rows = [(number, _split(_uncommented(line), separator)) for number, line in content]
-    if names is not None and (by_label := _labelled(rows, names)) is not None:
+    separator = _separator(_uncommented(content[-1][1]))
+
+    def rows(part: list[Line]) -> Iterator[Row]:
+        return ((number, _split(_uncommented(line), separator)) for number, line in part)
+
+    if names is not None and (by_label := _labelled(rows(content[: 2 * MAX_PARAMETERS]), names)) is not None:
         return by_label
-    first = next((index for index, (_, cells) in enumerate(rows) if _is_data(cells, names)), None)
+    first = next((index for index, (_, cells) in enumerate(rows(content)) if _is_data(cells, names)), None)
     if first is None:
         raise InputError(f"found no row of numbers; line {content[-1][0]} is {content[-1][1].strip()!r}")
-    body = _rectangular(rows[first:])
-    width = len(body[0][1])
-    above = [line for number, line in lines if number < body[0][0]]
+    *titles, top = rows(content[: first + 1])
+    columns = None
+    if names is not None and (header := _find_header(lines, titles, top, separator, names)):
+        columns = _match(header, names, "column")
+    # Long files of plain numbers, such as draws, are read many times faster so.
+    with suppress(ValueError):
+        table = np.loadtxt([line for _, line in content[first:]], delimiter=separator, comments=None, ndmin=2)
+        return table if columns is None else table.take(columns, axis=1)
+    body = _rectangular(list(rows(content[first:])))
+    filled = [column for column in range(len(top[1])) if any(cells[column] for _, cells in body)]
+    return _numbers(body, columns or filled)
+
+
+def _find_header(
+    lines: list[Line], titles: list[Row], top: Row, separator: str | None, names: Sequence[str]
+) -> list[str] | None:
+    """Among the lines above the `top` row of numbers. `titles` are those of them that are not comments."""
+    width, known = len(top[1]), {_key(name) for name in names}
+    above = [line for _, line in takewhile(lambda line: line[0] < top[0], lines)]
     headers = [_header(line, separator, width) for line in reversed(above)]
-    if names is None:
-        return _numbers(body, range(width))
-    known = {_key(name) for name in names}
-    header = next((cells for cells in headers if len(cells) == width and known & {*map(_key, cells)}), None)
-    if header is None and first and len(rows[first - 1][1]) == width > 1:
-        header = rows[first - 1][1]
-    if header is None and (misfit := next((cells for cells in headers if known <= {*map(_key, cells)}), None)):
-        raise InputError(f"the header has {len(misfit)} names, but line {body[0][0]} has {width} values")
-    return _numbers(body, range(width) if header is None else _match(header, names, "column"))
-
-
-def _is_comment(line: str) -> bool:
-    return line.lstrip(' \t"').startswith("#")
+    for cells in headers:
+        if len(cells) == width and known & {*map(_key, cells)}:
+            return cells
+    if titles and len(titles[-1][1]) == width > 1:
+        return titles[-1][1]
+    if misfit := next((cells for cells in headers if known <= {*map(_key, cells)}), None):
+        raise InputError(f"the header has {len(misfit)} names, but line {top[0]} has {width} values")
+    return None
 
 
 def _uncommented(line: str) -> str:
     return re.sub(r"\s#\s.*", "", line)
 
 
-def _separator(last_lines: list[str]) -> str | None:
-    """Judged on the last lines, which are past any title. None means spaces."""
-    line = re.sub(r'"[^"]*"', "0", last_lines[-1]).strip()
+def _separator(last_line: str) -> str | None:
+    """Judged on the last line, which is past any title. None means spaces."""
+    line = re.sub(r'"[^"]*"', "0", last_line).strip()
     for separator in ";|\t":
         if separator in line and not (separator == "\t" and re.search(r",\s|\s,|[\d.] +[-+\d.]", line)):
             return separator
@@ -114,31 +134,50 @@ def _split(line: str, separator: str | None) -> list[str]:
 
 
 def _header(line: str, separator: str | None, width: int) -> list[str]:
-    text = line.lstrip().removeprefix("#").lstrip(" ") if _is_comment(line) else line
+    text = line.lstrip().removeprefix("#").lstrip(" ") if COMMENT.match(line) else line
     cells = _split(text, separator)
     # numpy.savetxt writes its header as given, whatever the delimiter.
     return cells if len(cells) == width else re.split(r"[\s,;]+", text.strip(" \t,;"))
 
 
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell)
-    except ValueError:
-        pass
-    text = FORTRAN_EXPONENT.sub("e", cell.replace("−", "-"))
-    if DECIMAL_COMMA.fullmatch(text) and not THOUSANDS.fullmatch(text):
-        text = text.replace(",", ".")
-    try:
-        return float(text)
-    except ValueError:
+def _plain(cell: str) -> str:
+    return FORTRAN_EXPONENT.sub("e", unicodedata.normalize("NFKC", cell).replace("−", "-"))
+
+
+def _number(cell: str, mark: str = ".") -> float | None:
+    """`mark` is the decimal mark."""
+    text = _plain(cell)
+    if (WITH_POINT if mark == "." else WITH_COMMA).fullmatch(text):
+        text = re.sub(rf"[^\w+\-{mark}]", "", text).replace(",", ".")
+    elif "." in text:
         return None
+    with suppress(ValueError):
+        return float(text)
+    return None
+
+
+def _decimal_mark(cells: list[tuple[int, str]]) -> str:
+    """One cell that can be read in only one way settles it for the file."""
+    doubtful = None
+    if any("," in cell for _, cell in cells):
+        for line, cell in cells:
+            with_point, with_comma = _number(cell, "."), _number(cell, ",")
+            if (with_point is None) != (with_comma is None):
+                return "," if with_point is None else "."
+            if "," in cell and with_point is not None:
+                doubtful = doubtful or f"line {line}: {cell!r} may be {with_comma:g} or {with_point:g}"
+    if doubtful:
+        raise InputError(f"{doubtful}; write it with a decimal point and no thousands separator")
+    return "."
 
 
 def _is_data(cells: list[str], names: Sequence[str] | None) -> bool:
     """A row that starts with a number, or is half numbers, is data: a slip in it must not pass for a title."""
     if names is not None and set(names) <= set(cells):
         return False
-    numeric = [_number(cell) is not None or bool(re.fullmatch(r"[-+.]?\d[\d.,]*\S?", cell)) for cell in cells if cell]
+    numeric = [
+        _number(cell) is not None or bool(re.fullmatch(r"[-+.]?\d[\d., ]*\S?", _plain(cell))) for cell in cells if cell
+    ]
     return bool(numeric) and (numeric[0] or 2 * sum(numeric) >= len(numeric))
 
 
@@ -151,22 +190,21 @@ def _rectangular(rows: list[Row]) -> list[Row]:
 
 
 def _numbers(rows: list[Row], columns: Sequence[int]) -> np.ndarray:
-    columns = [column for column in columns if rows[0][1][column] or any(cells[column] for _, cells in rows)]
-    table = np.empty((len(rows), len(columns)))
-    for index, (number, cells) in enumerate(rows):
-        values = [_number(cells[column]) for column in columns]
-        if None in values:
-            cell = cells[columns[values.index(None)]]
-            advice = "; write it with a decimal point and no thousands separator" if "," in cell else ""
-            raise InputError(f"line {number}: cannot read {cell!r} as a number{advice}")
-        table[index] = values
-    return table
+    cells = [(line, row[column]) for line, row in rows for column in columns]
+    with suppress(ValueError):
+        return np.array([float(cell) for _, cell in cells]).reshape(len(rows), -1)
+    mark = _decimal_mark(cells)
+    values = [_number(cell, mark) for _, cell in cells]
+    if None in values:
+        line, cell = cells[values.index(None)]
+        raise InputError(f"line {line}: cannot read {cell!r} as a number with the decimal mark {mark!r}")
+    return np.array(values).reshape(len(rows), -1)
 
 
-def _labelled(rows: list[Row], names: Sequence[str]) -> np.ndarray | None:
+def _labelled(split: Iterable[Row], names: Sequence[str]) -> np.ndarray | None:
     """Rows that each start with a parameter's name: one value each gives a point; more give a matrix."""
     known = {_key(name) for name in names}
-    rows = [(number, [cell for cell in cells if cell != "="]) for number, cells in rows]
+    rows = [(number, [cell for cell in cells if cell != "="]) for number, cells in split]
     labelled = [row for row in rows if len(row[1]) > 1 and _key(row[1][0]) in known and _is_data(row[1][1:], names)]
     if not labelled:
         return None

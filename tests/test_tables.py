@@ -40,6 +40,11 @@ def test_a_point_given_by_rows(tmp_path, text):
     assert read(tmp_path, text).tolist() == [[1, 2]]
 
 
+@pytest.mark.parametrize("text", ["1.250;0,125", '"1,250",0.125', "1 250;0,125", "```csv\n1250,０．１２５\n```"])
+def test_one_clear_number_settles_the_decimal_mark(tmp_path, text):
+    assert read(tmp_path, text).tolist() == [[1250, 0.125]]
+
+
 def test_names_that_differ_only_in_case(tmp_path):
     assert read(tmp_path, "M m\n1 2\n", ["m", "M"]).tolist() == [[2, 1]]
 
@@ -52,7 +57,10 @@ def test_names_that_differ_only_in_case(tmp_path):
         ("1,2\n3\n4,5\n", "line 2 has 1 values"),
         ("1,2x\n3,4\n", "line 1: cannot read '2x'"),
         ("l.5,2\n3,4\n", "line 1: cannot read 'l.5'"),
-        ("1,234;2\n", "decimal point"),
+        ("1,234;2\n", "may be 1.234 or 1234"),
+        ("1,5;2.5\n", "cannot read '2.5'"),
+        ("1,2\n#N/A,3\n", "line 2: cannot read '#N/A'"),
+        ("mass,time_delay\n,3\n", "line 2: cannot read ''"),
         ("mass,time_delay\n1,5,2,5\n", "header has 2 names"),
         ("mass,time_dealy\n1,2\n", "no column is named 'time_delay'.*time_dealy"),
         ("mass,mass,time_delay\n1,2,3\n", "2 columns are named 'mass'"),

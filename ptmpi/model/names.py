@@ -55,7 +55,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     choices = {choice.lower(): choice for choice in known}
     if close := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"did you mean {choices[close[0]]!r}?"
-    return "choose from " + _shortened(list(choices.values()))
+    return "choose from " + shortened(list(choices.values()))
 
 
 def columns_of(chosen: Iterable[str], names: Sequence[str], what: str) -> list[int]:
@@ -74,9 +74,9 @@ def mask_of(chosen: str | Iterable[str] | None, names: Sequence[str], what: str)
 
 
 def named_point(names: Sequence[str], point: np.ndarray) -> str:
-    return _shortened([f"{name}={float(value)!r}" for name, value in zip(names, point, strict=True)])
+    return shortened([f"{name}={float(value)!r}" for name, value in zip(names, point, strict=True)])
 
 
-def _shortened(items: list[str]) -> str:
+def shortened(items: list[str]) -> str:
     rest = f", and {len(items) - SHOWN_VALUES} more" if len(items) > SHOWN_VALUES else ""
     return ", ".join(items[:SHOWN_VALUES]) + rest

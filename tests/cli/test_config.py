@@ -190,7 +190,7 @@ def test_bad_configs_name_file_key_and_value(read, old, new, message):
 
 @pytest.mark.parametrize("change", ["seed=2", "run.seed", "rn.seed=2", "priors.c={uniform=[0,1]}", "run.seed.a=1"])
 def test_bad_changes(read, change):
-    with pytest.raises(InputError, match="--set|table 'rn'"):
+    with pytest.raises(InputError, match=r"--set|table 'rn'"):
         read(CONFIG, change)
 
 
