@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ptmpi.cli.arguments import make_parser
 from ptmpi.errors import EXIT_FAILED, InputError, RunError
+from ptmpi.ranks.reports import describe, say
 
 EXIT_INTERRUPTED = 130
 
@@ -22,8 +23,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = command(**arguments) or 0
         sys.stdout.flush()
     except (InputError, RunError) as error:
-        from ptmpi.ranks.reports import describe, say
-
         say(describe(error))
         return error.exit_code
     except BrokenPipeError:

@@ -1,11 +1,25 @@
 """The commands and their options. Each names the function, in this package, that takes those options."""
 
+import time
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import NoReturn
+
+from ptmpi.errors import EXIT_BAD_INPUT
+from ptmpi.ranks import is_root
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Once for the whole job, and without starting MPI."""
+        if is_root():
+            super().error(message)
+        time.sleep(1)  # a launcher may kill rank 0 when this rank exits, before it has spoken
+        self.exit(EXIT_BAD_INPUT)
 
 
 def make_parser() -> ArgumentParser:
-    parser = ArgumentParser(
+    parser = _Parser(
         prog="ptmpi",
         description="Parallel tempering on MPI: draws and evidence from hard posteriors.",
         epilog="Exit codes: 0 finished, 1 failed, 2 bad input, 75 paused (the same command continues the run).",
