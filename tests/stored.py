@@ -1,9 +1,12 @@
 """Made-up runs for the tests of storage, in which every value tells its own place."""
 
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 
-from ptmpi.ranks import Ownership
-from ptmpi.storage import Batch, RunInfo
+from ptmpi.ranks import Ownership, Ranks
+from ptmpi.storage import Batch, RunInfo, open_store
 
 
 def make_info(**changes):
@@ -28,6 +31,20 @@ def append(store, info, first, stop):
     store.append(
         Batch(draws[:, mine], mine.start, kept_walkers(info), *(ladder if store.ranks.is_root else [None] * 2))
     )
+
+
+def write_run(folder, info, bounds, finish=True, overwrite=False):
+    """Start or continue a run, with a segment, log rows and a checkpoint between each two bounds."""
+    with open_store(folder, Ranks(), overwrite) as store:
+        store.begin()
+        for first, stop in pairwise(bounds):
+            append(store, info, first, stop)
+            rows = np.zeros((len(info.betas), stop - first, 7 + len(info.parameters)))
+            store.log_chains(info, np.ones(len(info.betas)), rows + np.arange(first, stop)[:, None])
+            store.checkpoint(info, {"scans": stop})
+        if finish:
+            store.finish(replace(info, status="finished"), {"scans": bounds[-1]})
+        return store.read(info)
 
 
 def assert_holds(run, scans, selection=slice(None)):

@@ -29,8 +29,8 @@ _ROWS, _OBJECT = 1, 2
 _FAILED, _ALL_FAILED = 32766, 32767
 # How long failed ranks wait to learn whether all the others fail too.
 _SETTLE_SECONDS = 1.0
-# A wait that has lasted this long begins to sleep, where ranks outnumber cores and where they do not.
-_PATIENCE = {True: 0.0003, False: 0.05}
+# A rank with a core of its own polls for this long before it begins to sleep. One without sleeps from the start.
+_SPIN_SECONDS = 1.0
 _LONGEST_SLEEP = 0.001
 _CORE_BITS = 1024
 
@@ -61,7 +61,7 @@ def world() -> Any:
     _load()
     launch = launcher.find()
     version = MPI.Get_library_version()
-    library = " ".join(version.splitlines()[0].split(",")[0].strip("\0").split())
+    library = " ".join(version.splitlines()[0].split(",")[0].strip("\0").replace("Version:", "").split())
     if not MPI.Is_initialized():
         # MPICH built without PMIx would abort in Init, with no advice.
         only_pmix = "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT"} & set(os.environ)
@@ -122,10 +122,13 @@ class MpiRanks(Ranks):
         self.is_root = comm.rank == 0
         self.is_follower = place_in_group > 0
         self._everyone = comm
-        self._patience = _PATIENCE[True]
+        # A poll takes in at most one message, and root has one coming from every rank.
+        self._polls = range(8 + (2 * comm.size if self.is_root else 0))
+        self._spin_seconds = 0.0
 
         cores, sharers = len(threads.own_cores()), self._count_sharers()
-        self._patience = _PATIENCE[sharers > cores]
+        if sharers <= cores:
+            self._spin_seconds = _SPIN_SECONDS
         if self.threads is not None:
             self.threads = max(1, cores // sharers)
 
@@ -302,15 +305,18 @@ class MpiRanks(Ranks):
         if is_done():
             return
         began = time.perf_counter()
-        while not is_done():
+        while True:
+            for _ in self._polls:
+                if is_done():
+                    self.waiting_seconds += time.perf_counter() - began
+                    return
             waited = time.perf_counter() - began
-            if waited < self._patience:
+            if waited < self._spin_seconds:
                 os.sched_yield()
-                continue
-            time.sleep(min(waited / 16, _LONGEST_SLEEP))
+            else:
+                time.sleep(min(waited / 16, _LONGEST_SLEEP))
             if self.is_root and waited > _SETTLE_SECONDS / 2 and (news := self._everyone.improbe(tag=_FAILED)):
                 _abort(self._everyone, *news.recv())
-        self.waiting_seconds += time.perf_counter() - began
 
 
 def _room_for(local: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:

@@ -25,6 +25,8 @@ class Commit:
 
     run_id: str
     log_stem: str
+    # The Slurm job that began the run.
+    first_job: str | None = None
     number: int = 0
     info: RunInfo | None = None
     scans: int = 0

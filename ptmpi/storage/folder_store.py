@@ -33,7 +33,7 @@ class FolderStore(Store):
         self._checkpoint = self.folder / CHECKPOINT_NAME
         self._result = self.folder / folded.NAME
         self._lock = FolderLock(self.folder)
-        self._commit = Commit(secrets.token_hex(4), log_stem=self.folder.resolve().name)
+        self._commit = Commit(secrets.token_hex(4), self.folder.resolve().name, os.environ.get("SLURM_JOB_ID"))
         self._stale_stem = self._commit.log_stem
         self._seen: object = None
         try:
@@ -132,7 +132,9 @@ class FolderStore(Store):
             return
         first = next(iter(commits.values()))
         self._stale_stem = first.log_stem
-        if overwrite or first.info is None:
+        # A requeued job runs the same command again, and must not overwrite its own work.
+        is_requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0" and first.first_job == self._commit.first_job
+        if (overwrite and not is_requeued) or first.info is None:
             return
         if any(commit.run_id != first.run_id for commit in commits.values()):
             raise files.damaged(self.folder, f"{CHECKPOINT_NAME} and {folded.NAME} are of different runs")

@@ -19,7 +19,7 @@ from ptmpi.storage.info import RunInfo
 
 LADDER_LOG_LIKELIHOOD = "ladder_log_likelihood"
 LADDER_WALKER = "ladder_walker"
-LADDER_TYPES = {LADDER_LOG_LIKELIHOOD: np.dtype("<f8"), LADDER_WALKER: np.dtype("<i4")}
+LADDER_TYPES: dict[str, np.dtype] = {LADDER_LOG_LIKELIHOOD: np.dtype("<f8"), LADDER_WALKER: np.dtype("<i4")}
 DRAW_TYPE = np.dtype("<f8")
 # Reads and the fold move this many values at a time.
 TILE_VALUES = 2**18

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# A Slurm job that requeues itself until the run is finished. Activate your Python environment, then:
+#   sbatch [--ntasks=64 ...] launch/slurm.sh CONFIG [options of `ptmpi run`]
+#   sbatch [--ntasks=64 ...] launch/slurm.sh SCRIPT.py [its arguments]
+#SBATCH --job-name=ptmpi
+#SBATCH --ntasks=8
+#SBATCH --time=12:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+# ptmpi pauses by itself before the time limit. The signal is a second line of defence.
+#SBATCH --signal=USR1@60
+set -u
+
+# module load ...                 # the MPI that mpi4py uses
+# export SLURM_MPI_TYPE=pmi2      # if the site's default does not suit it: pmi2 for MPICH, pmix for Open MPI
+
+program=(python -m ptmpi run)
+[[ ${1:?give a config or a Python script} == *.py ]] && program=(python)
+
+# Without --kill-on-bad-exit, a rank that is killed would leave the others waiting.
+srun --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${program[@]}" "$@"
+status=$?
+
+# 75 means paused: the same command continues the run.
+if ((status == 75)); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
