@@ -4,7 +4,7 @@ from outcome import Claims, Outcome, pointwise
 from problems import Problem
 from scipy import stats
 
-MODULES = ("ptmpi", "h5py", "scipy.optimize")
+MODULES = ("ptmpi.sampling", "ptmpi.samplers", "ptmpi.analysis.result", "h5py", "scipy.optimize")
 
 
 def model_of(problem: Problem, vectorized: bool = True):

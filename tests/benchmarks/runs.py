@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import resource
 import signal
 import sys
 import time
@@ -19,6 +20,8 @@ from peers import PEERS
 from problems import PROBLEMS, Problem
 
 FINISHED, OUT_OF_TIME, FAILED, WITHDRAWN = "finished", "out of time", "failed", "withdrawn"
+# A run that asks for more fails alone, with a traceback, and the machine is spared.
+MEMORY_BYTES = 8 << 30
 
 
 class Run(NamedTuple):
@@ -67,6 +70,7 @@ def scores(problem: Problem, outcome: Outcome, known: dict) -> dict:
 
 def measure(run: Run, peer_seconds: float) -> dict:
     """The run's record. It costs every point given to the likelihood or its gradient, and all CPU time."""
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     problem = PROBLEMS[run.problem]()
     known = score.answer(run.problem)
     if not np.isclose(score.probe(problem, known), known["probe"], rtol=1e-9):

@@ -49,7 +49,8 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
     jobs = {
         "1 ms": Job(options.problem, options.sampler, 20_000, cost=1e-3),
         "20 µs": Job(options.problem, options.sampler, 500_000, cost=20e-6),
-        "vectorized": Job(options.problem, options.sampler, 2_000_000, vectorized=True),
+        # Not a Gaussian mixture: the last bit of its matrix product depends on the batch, and so would the draws.
+        "vectorized galaxies8": Job("galaxies8", options.sampler, 2_000_000, vectorized=True),
     }
     for label, job in jobs.items():
         one = launch(1, job, options)
