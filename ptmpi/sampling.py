@@ -64,5 +64,6 @@ def _checked(model: Model, sampler: str | Sampler, options: dict[str, Any]) -> t
     check_evidence_methods(run_options.evidence)
     if not isinstance(sampler, Sampler):
         sampler = samplers.build(sampler)
+    sampler = sampler.suited_to(model)
     sampler.bind_parts(model)
     return sampler, run_options

@@ -25,9 +25,17 @@ class Sampler(Part):
     tuners: tuple[Tuner, ...] = ()
     schedule: Schedule = field(default_factory=Schedule)
     default_replicas: Callable[[Goal], int] = lambda goal: 4
+    # Choices that wait for the model, such as gradient moves. Each returns a sampler, and leaves this one as it is.
+    adjustments: tuple[Callable[["Sampler", Model], "Sampler"], ...] = ()
     name: str = "custom"
     # JSON values that tell this sampler from others of its name, when a run is continued.
     options: dict[str, Any] = field(default_factory=dict)
+
+    def suited_to(self, model: Model) -> "Sampler":
+        sampler = self
+        for adjust in self.adjustments:
+            sampler = adjust(sampler, model)
+        return sampler
 
     def bind_parts(self, model: Model) -> None:
         """Make ready for a job, forgetting any earlier run."""

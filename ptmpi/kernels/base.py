@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.core.parts import Part
+from ptmpi.core.parts import Part, Setup
 from ptmpi.core.points import Points, Walkers
 from ptmpi.core.target import Target
 from ptmpi.model import Model
@@ -29,16 +29,15 @@ class Kernel(Part):
 
     moves: tuple[str, ...] = ("step",)
     notes: tuple[str, ...] = ()
-    # Whether walkers need room for the likelihood's gradient.
-    uses_gradient = False
+    # The index by which a `ScanReport` knows this kernel's first move.
+    first_move = 0
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         """Move the active walkers, in place."""
         raise NotImplementedError
 
-    def suits(self, model: Model) -> bool:
-        """Whether a `Cycle` should give this kernel turns."""
-        return True
+    def number_moves(self, first: int) -> None:
+        self.first_move = first
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         """Each chain's step width relative to the cold chain's, for the head of its log."""
@@ -65,25 +64,34 @@ def take_turns(weights: np.ndarray, scan: int, stride: float = 0.618033988749894
 
 
 class Cycle(Kernel):
-    """Kernels that take whole scans in turn, in proportion to their weights."""
+    """Kernels that take whole scans at random, in proportion to their weights. Only the first one's notes are kept."""
 
     def __init__(self, kernels: Sequence[Kernel], weights: Sequence[float]) -> None:
-        self.kernels, self.weights = tuple(kernels), np.array(weights, float)
+        self.kernels, self._weights = tuple(kernels), weights
 
     def bind(self, model: Model) -> None:
-        self._turns = self.weights * [kernel.suits(model) for kernel in self.kernels]
-        self._first_move = np.cumsum([0] + [len(kernel.moves) for kernel in self.kernels]).tolist()
         self.moves = tuple(move for kernel in self.kernels for move in kernel.moves)
         self.notes = self.kernels[0].notes
-        self.uses_gradient = any(kernel.uses_gradient and kernel.suits(model) for kernel in self.kernels)
+        self.number_moves(0)
+
+    def number_moves(self, first: int) -> None:
+        self.first_move = first
+        for kernel in self.kernels:
+            kernel.number_moves(first)
+            first += len(kernel.moves)
+
+    def prepare(self, setup: Setup) -> None:
+        self.state["weights"] = np.array(self._weights, float)
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         # By chance, for a fixed pattern could fall into step with that of a kernel within.
-        edges = np.cumsum(self._turns)
+        edges = np.cumsum(self.state["weights"])
         chance = walkers.random.shared(f"cycle of {len(self.moves)}").random()
         turn = int(np.searchsorted(edges, chance * edges[-1], side="right"))
-        outcome = self.kernels[turn].step(walkers, target)
-        return outcome._replace(move=outcome.move + self._first_move[turn], notes=None if turn else outcome.notes)
+        kernel = self.kernels[turn]
+        outcome = kernel.step(walkers, target)
+        move = outcome.move + kernel.first_move - self.first_move
+        return outcome._replace(move=move, notes=None if turn else outcome.notes)
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         return self.kernels[0].width_factors(betas)
