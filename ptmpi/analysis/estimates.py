@@ -29,30 +29,23 @@ class Estimate:
 
 
 def estimate(selection: Selection, column: str, mixing: Mixing) -> Estimate:
-    ordered = np.sort(selection.thinned(QUANTILE_DRAWS).read(column), axis=None)
-    period = selection.info.periodic.get(column)
-    cut = quiet_cut(ordered, *period) if period else nan
-
-    def opened(values: np.ndarray) -> np.ndarray:
-        return unwrap(values, cut, *period) if period else values
-
-    if period:
-        ordered = np.sort(opened(ordered))
-    quantiles = {level: float(ordered[round(level * (len(ordered) - 1))]) for level in QUANTILES}
-    if isnan(ordered[-1]):
-        quantiles = dict.fromkeys(QUANTILES, nan)
-
-    # Sums are taken about the median and in units of the range, so that no scale or offset loses digits.
-    centre, unit = quantiles[0.5], float(ordered[-1]) - float(ordered[0]) or 1.0
+    """In one pass over the draws. A periodic column is described over a period that does not split its peak."""
     replicas, walkers, scans = selection.shape
-    count, length = blocking(replicas, scans)
+    sample, period = selection.sample.read(column), selection.info.periodic.get(column)
+    cut = quiet_cut(sample, *period) if period else nan
+    # Sums are taken about a draw and in units of the range, so that no scale or offset loses digits.
+    centre, unit = float(sample.flat[0]), float(sample.max()) - float(sample.min()) or 1.0
+    stride = -(-selection.size // QUANTILE_DRAWS)
+    kept = []
 
     def sums(piece: Selection, length: int) -> tuple[np.ndarray, float]:
-        values = opened(piece.read(column)) - centre
-        values /= unit
+        values = unwrap(piece.read(column), cut, *period) if period else piece.read(column)
+        kept.append(values[..., ::stride].flatten())
+        values = (values - centre) / unit
         return values.sum(1).reshape(replicas, len(piece.scans) // length, length).sum(-1), np.vdot(values, values)
 
-    with np.errstate(invalid="ignore"):
+    count, length = blocking(replicas, scans)
+    with np.errstate(invalid="ignore", over="ignore"):
         spare = sums(selection.part(slice(scans - count * length)), 1)
         blocked = [sums(piece, length) for piece in selection.in_blocks(count, length)]
         total, squares = np.sum([(by_block.sum(), squared) for by_block, squared in [spare, *blocked]], axis=0)
@@ -60,7 +53,9 @@ def estimate(selection: Selection, column: str, mixing: Mixing) -> Estimate:
         error = nan
         if scans >= MIN_SCANS:
             error = sqrt(variance_of_mean(np.hstack([by_block for by_block, _ in blocked]))) / (walkers * length)
-    mean = centre + unit * float(total) / selection.size
-    return Estimate(
-        mean, unit * sqrt(variance), unit * error, quantiles, mixing.ess_bulk, mixing.ess_tail, mixing.r_hat
-    )
+    ordered = np.concatenate(kept)
+    ordered.sort()
+    places = {level: round(level * (len(ordered) - 1)) for level in QUANTILES}
+    quantiles = {level: nan if isnan(ordered[-1]) else float(ordered[place]) for level, place in places.items()}
+    mean, sd = centre + unit * float(total) / selection.size, unit * sqrt(variance)
+    return Estimate(mean, sd, unit * error, quantiles, mixing.ess_bulk, mixing.ess_tail, mixing.r_hat)

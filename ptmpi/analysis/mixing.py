@@ -45,7 +45,7 @@ def column_mixing(selection: Selection, column: str) -> Mixing:
         return array_mixing(selection.read(column))
     count, length = blocking(replicas, scans)
     pieces = (piece.read(column) for piece in selection.in_blocks(count, length))
-    return _mixing(pieces, selection.thinned(16 * DRAWS_FOR_EDGES).read(column), length)
+    return _mixing(pieces, selection.sample.read(column), length)
 
 
 def array_mixing(values: np.ndarray) -> Mixing:

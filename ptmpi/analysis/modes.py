@@ -9,8 +9,6 @@ from ptmpi.analysis.correlation import error_of_mean
 from ptmpi.analysis.selection import Selection
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
 
-MAX_DRAWS = 100_000
-MAX_VALUES = 2**22
 SEARCH_DRAWS = 6000
 PRINCIPAL_AXES = 4
 MIN_MODE_DRAWS = 16
@@ -37,7 +35,7 @@ def find_modes(selection: Selection) -> list[Mode]:
     names = selection.info.parameters
     if not selection.size:
         return []
-    selection = selection.thinned(min(MAX_DRAWS, MAX_VALUES // len(names)))
+    selection = selection.sample
     draws = selection.table(names).reshape(-1, len(names))
     log_posterior = (selection.read(LOG_LIKELIHOOD) + selection.read(LOG_PRIOR)).ravel()
     modes = []

@@ -30,6 +30,7 @@ STYLE: Any = {
     # A name with a dollar sign is text.
     "text.parse_math": False,
     "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
@@ -38,11 +39,12 @@ STYLE: Any = {
 }
 CORNER_PARAMETERS = 8
 MARGINAL_PARAMETERS = 120
-DRAWS = 100_000
 BINS = 48
 TRACE_POINTS = 500
 TRACE_REPLICAS = 8
-LABEL_LENGTH = 24
+# Letters in a line of a label.
+WIDE_LABEL = 24
+NARROW_LABEL = 13
 LADDER_VALUES = 2**18
 
 
@@ -89,7 +91,7 @@ def corner(result: Result, parameters: list[str]) -> Picture:
     names = parameters or slowest(result, CORNER_PARAMETERS)
     count, side = len(names), min(WIDTH, 2.0 + 1.6 * len(names))
     figure = Picture((side, side))
-    margin = 0.85 / side
+    margin, width = 0.95 / side, NARROW_LABEL if count > 4 else WIDE_LABEL
     grid = figure.add_gridspec(count, count, left=margin, bottom=margin, right=0.98, top=0.97, wspace=0.08, hspace=0.08)
     binned = [_binned(result, name) for name in names]
     for row, (y, y_edges) in enumerate(binned):
@@ -100,19 +102,19 @@ def corner(result: Result, parameters: list[str]) -> Picture:
             else:
                 counts = np.histogram2d(y, x, (y_edges, x_edges))[0]
                 density = np.ma.masked_equal(counts, 0)
-                norm = PowerNorm(0.6, -0.02 * counts.max(), max(counts.max(), 1))
+                norm = PowerNorm(0.6, -0.03 * counts.max(), max(counts.max(), 1))
                 axes.pcolormesh(x_edges, y_edges, density, cmap="Blues", norm=norm)
                 axes.yaxis.set_major_locator(_ticks(result, names[row]))
             axes.xaxis.set_major_locator(_ticks(result, names[column]))
             axes.tick_params(labelbottom=row == count - 1, labelleft=column == 0, labelsize=8)
             if row == count - 1:
-                axes.set_xlabel(_label(names[column], 16 if count > 4 else LABEL_LENGTH))
+                axes.set_xlabel(_label(names[column], width))
             else:
                 axes.xaxis.get_offset_text().set_visible(False)
             if column:
                 axes.yaxis.get_offset_text().set_visible(False)
             elif row:
-                axes.set_ylabel(_label(names[row], 16 if count > 4 else LABEL_LENGTH))
+                axes.set_ylabel(_label(names[row], width))
     return figure
 
 
@@ -123,7 +125,7 @@ def marginals(result: Result, parameters: list[str]) -> Picture:
         _histogram(axes, *_binned(result, name))
         axes.xaxis.set_major_locator(_ticks(result, name))
         axes.tick_params(labelsize=7)
-        axes.set_title(_label(name, 16), pad=2)
+        axes.set_title(_label(name, NARROW_LABEL if len(names) > 12 else WIDE_LABEL), pad=2)
     return figure
 
 
@@ -219,7 +221,7 @@ def _panels(count: int, columns: int, height: float) -> tuple[Picture, list[Axes
 
 def _binned(result: Result, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Draws, and the edges of bins that leave out only far tails."""
-    values = result.selection.thinned(DRAWS).read(name).ravel()
+    values = result.selection.sample.read(name).ravel()
     finite = values[np.isfinite(values)]
     low, high = np.quantile(finite, [0.001, 0.999]) if len(finite) else (0.0, 0.0)
     if name in result.info.integer:
@@ -245,9 +247,12 @@ def _chain_axis(axes: Axes, chains: int) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _label(name: str, length: int = LABEL_LENGTH) -> str:
+def _label(name: str, width: int = WIDE_LABEL) -> str:
+    """At most two lines. A longer name keeps its two ends, where names tend to differ."""
     text = printable(name)
-    return text if len(text) <= length else f"{text[: length - 6]}…{text[-5:]}"
+    if len(text) > 2 * width:
+        text = f"{text[:width]}…{text[1 - width :]}"
+    return text if len(text) <= width + 1 else f"{text[:width]}\n{text[width:]}"
 
 
 PLOTS: dict[str, Callable[[Result, list[str]], Picture]] = {

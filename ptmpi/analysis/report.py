@@ -27,16 +27,18 @@ th { position: sticky; top: 0; background: #e6ecf2 }
 .words { text-align: left; white-space: normal; min-width: 8em; max-width: 28em }
 tbody tr:nth-child(even) { background: #f5f8fa }
 figure { margin: 1em 0 }
-figcaption { color: #566573; font-size: .9em }
+figcaption, .aside { color: #566573; font-size: .9em }
 img { max-width: 100% }
 """
 
+# What fits in the height of .scroll.
+SHOWN_ROWS = 21
 # By section of the summary.
 CAPTIONS = {
     "Parameters": {
         "corner": "Draws by parameter and by pair.",
         "marginals": "Draws by parameter.",
-        "traces": "One walker of each replica, in a colour of its own. A good run shows no bands and no trend.",
+        "traces": "One walker of each replica, in a colour of its own. The colours should be mixed, with no trend.",
     },
     "Evidence": {"evidence": "Estimates with one standard error. Neighbouring chains should overlap."},
     "Chains": {
@@ -77,7 +79,10 @@ def _table(table: Table) -> str:
         return "".join(f"<{start}>{_text(cell)}</{tag}>" for start, cell in zip(opening, cells, strict=True))
 
     head, body = row(table.header, "th"), "\n".join(f"<tr>{row(cells, 'td')}</tr>" for cells in table.rows)
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    hint = (
+        f'<p class="aside">Scroll the table for all {len(table.rows)} rows.</p>' if len(table.rows) > SHOWN_ROWS else ""
+    )
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{hint}'
 
 
 def _figure(result: Result, kind: str, caption: str) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from ptmpi.storage import StoredRun
 
 PIECE_VALUES = 2**20
+SAMPLE_DRAWS = 100_000
+SAMPLE_VALUES = 2**22
 
 
 def position_columns(info: RunInfo) -> list[str]:
@@ -27,6 +30,8 @@ class Selection:
     scans: range
     replicas: tuple[int, ...]
     chain: int = 0
+    # Columns already read, where they are kept.
+    held: dict[str, np.ndarray] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def whole(cls, run: StoredRun) -> Selection:
@@ -61,6 +66,11 @@ class Selection:
         """Evenly spaced scans that hold about this many draws, or fewer."""
         return self._strided(self.size, draws)
 
+    @cached_property
+    def sample(self) -> Selection:
+        """Evenly spaced scans, few enough to keep once read. It spares a long run several passes over its file."""
+        return replace(self.thinned(min(SAMPLE_DRAWS, SAMPLE_VALUES // len(self.info.parameters))), held={})
+
     def ladder_thinned(self, values: int) -> Selection:
         """Evenly spaced scans whose ladder arrays hold about this many values, or fewer."""
         return self._strided(len(self.info.betas) * len(self.replicas) * len(self.scans), values)
@@ -80,7 +90,10 @@ class Selection:
         """Shape (replicas, walkers, scans)."""
         if not self.scans:
             return np.empty(self.shape)
-        return self._of_replicas(self.run.read(column, self.chain, self._slice), axis=0)
+        held = {} if self.held is None else self.held
+        if column not in held:
+            held[column] = self._of_replicas(self.run.read(column, self.chain, self._slice), axis=0)
+        return held[column]
 
     def table(self, columns: list[str]) -> np.ndarray:
         """Shape (replicas, walkers, scans, columns)."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptmpi.analysis.estimates import QUANTILES
+from ptmpi.analysis.estimates import QUANTILES, Estimate
 from ptmpi.analysis.evidence.estimate import Evidence, with_error
 from ptmpi.analysis.text import Table, number, printable, to_precision
 from ptmpi.model.names import named_point
@@ -72,7 +72,7 @@ def headline(result: Result) -> str:
     state = "" if result.status == "finished" else f" so far (the run is {result.status})"
     if not result.converged:
         return f"Not converged{state}. Do not rely on these numbers."
-    worth = f"{result.selection.size:,} draws are worth at least {int(result.verdict.ess):,} independent ones"
+    worth = f"{result.selection.size:,} draws are worth {result.verdict.ess:,.0f} independent ones or more"
     return f"Converged{state}. {worth}, and every check passed."
 
 
@@ -117,22 +117,31 @@ def _parameters(result: Result) -> Section:
     rows = []
     for name, each in result.estimates.items():
         places = [*each.quantiles.values(), result.best.get(name, np.nan)]
-        # The central range sets the digits, since heavy tails or far modes can make the sd enormous.
-        spread = (each.quantiles[0.84] - each.quantiles[0.16]) / 2 or each.sd
-        whole = name in result.info.integer
         rows.append(
             [
                 name,
-                to_precision(each.mean, spread),
-                to_precision(each.sd, each.sd),
+                to_precision(each.mean, _spread(each)),
+                to_precision(each.sd, max(_spread(each), each.sd / 10)),
                 number(each.mc_error, ".2g"),
-                *(number(place, ".0f") if whole else to_precision(place, spread) for place in places),
+                *(_value(result, name, place) for place in places),
                 number(each.ess_bulk, ",.0f"),
                 number(each.ess_tail, ",.0f"),
                 number(each.r_hat, ".3f"),
             ]
         )
     return Section("Parameters", table=Table([*header, "bulk ESS", "tail ESS", "R-hat"], rows) if rows else None)
+
+
+def _spread(estimate: Estimate) -> float:
+    """What sets the digits shown. Not the sd, which heavy tails can make enormous; a long run may earn more digits."""
+    central = (estimate.quantiles[0.84] - estimate.quantiles[0.16]) / 2 or estimate.sd
+    return min(central, 100 * estimate.mc_error) if estimate.mc_error > 0 else central
+
+
+def _value(result: Result, name: str, value: float) -> str:
+    return (
+        number(value, "z.0f") if name in result.info.integer else to_precision(value, _spread(result.estimates[name]))
+    )
 
 
 def _evidence(result: Result) -> Section:
@@ -142,7 +151,7 @@ def _evidence(result: Result) -> Section:
         line += ' result.evidence("bridge", model) makes one from the draws.'
     rows = [[each.method, str(each), each.warning or ""] for each in evidence_estimates(result)]
     rows += [[method, "none", why] for method, why in result.recorded_evidence.items() if isinstance(why, str)]
-    return Section("Evidence", [line], Table(["method", "log evidence", ""], rows, prose=True) if rows else None)
+    return Section("Evidence", [line], Table.with_remarks(["method", "log evidence"], rows) if rows else None)
 
 
 def _modes(result: Result) -> Section:
@@ -158,7 +167,7 @@ def _modes(result: Result) -> Section:
             str(index),
             with_error(mode.weight, mode.weight_error if isfinite(mode.weight_error) else None),
             f"{mode.replicas} of {result.selection.shape[0]}",
-            *(to_precision(mode.point[name], sds[name]) for name in shown),
+            *(_value(result, name, mode.point[name]) for name in shown),
         ]
         for index, mode in enumerate(modes[:SHOWN_MODES])
     ]
@@ -197,7 +206,7 @@ def _run(result: Result) -> Section:
         warmup = info.warmup_evaluations if info.stage == "sampling" else info.evaluations
         lines.append(f"Evaluations: {info.evaluations:,}, of which {warmup:,} in warm-up.")
     if result.best:
-        densities = f"log likelihood {result.best[LOG_LIKELIHOOD]:.3f}, log prior {result.best[LOG_PRIOR]:.3f}"
+        densities = f"log likelihood {result.best[LOG_LIKELIHOOD]:z.3f}, log prior {result.best[LOG_PRIOR]:z.3f}"
         lines.append(f"Best draw: {densities}.")
     if total := sum(info.seconds.get("total", [])):
         shares = ", ".join(f"{kind} {sum(info.seconds.get(kind, [])) / total:.0%}" for kind in TIMED)

@@ -12,6 +12,12 @@ class Table:
     rows: list[list[str]]
     prose: bool = False
 
+    @classmethod
+    def with_remarks(cls, header: list[str], rows: list[list[str]]) -> "Table":
+        """Rows end in a remark. That column is left out if all are empty."""
+        remarks = any(row[-1] for row in rows)
+        return cls([*header, ""], rows, prose=True) if remarks else cls(header, [row[:-1] for row in rows])
+
     def __str__(self) -> str:
         lines = [[printable(cell) for cell in row] for row in [self.header, *self.rows]]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -33,9 +39,9 @@ def number(value: float | None, spec: str) -> str:
 
 
 def to_precision(value: float, spread: float) -> str:
-    """A value with the digits that show a hundredth of its spread, at any scale."""
+    """A value with the digits that show a few hundredths of its spread, at any scale."""
     if not (isfinite(value) and isfinite(spread) and spread > 0):
         return number(value, ".6g")
-    last = floor(log10(spread)) - 2
+    last = floor(log10(spread / 3)) - 1
     size = floor(log10(max(abs(value), spread)))
-    return f"{value:.{max(-last, 0)}f}" if -4 <= size < 9 else f"{value:.{min(size - last, 16)}e}"
+    return f"{value:z.{max(-last, 0)}f}" if -4 <= size < 9 else f"{value:.{min(size - last, 16)}e}"

@@ -109,4 +109,4 @@ def with_error(value: float, error: float | None) -> str:
     if error is None:
         return f"{value:.3f}"
     decimals = int(np.clip(1 - np.floor(np.log10(error)), 0, 6)) if 0 < error < inf else 3
-    return f"{value:.{decimals}f} ± {error:.{decimals}f}"
+    return f"{value:z.{decimals}f} ± {error:.{decimals}f}"
