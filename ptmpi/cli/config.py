@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ptmpi
 from ptmpi import samplers
 from ptmpi.cli.document import parse_document
 from ptmpi.cli.model_table import build_model
@@ -13,6 +12,7 @@ from ptmpi.cli.references import References
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.sampler import Sampler
 from ptmpi.errors import InputError
+from ptmpi.kernels.jumps import Jump
 from ptmpi.model import Model
 from ptmpi.tables import read_text
 from ptmpi.validation import Options, Positive, validate
@@ -69,8 +69,8 @@ def _build_sampler(table: dict[str, Any], references: References) -> Sampler:
     return samplers.build(name, **options)
 
 
-def _build_jumps(tables: Any, references: References) -> list["ptmpi.Jump"]:
+def _build_jumps(tables: Any, references: References) -> list[Jump]:
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise InputError(f'[sampler] jumps = {tables!r} must be a list such as [{{ propose = "file.py:function" }}]')
     jumps = [validate(JumpTable, table, "[[sampler.jumps]] key") for table in tables]
-    return [ptmpi.Jump(references.find("[[sampler.jumps]] propose", j.propose), j.weight, j.parameters) for j in jumps]
+    return [Jump(references.find("[[sampler.jumps]] propose", j.propose), j.weight, j.parameters) for j in jumps]

@@ -28,6 +28,9 @@ def f(x):
 def doubled(x):
     return f(x) + np.log(2)
 
+def hop(x, beta, rng):
+    return -x, 0.0
+
 def slope(x):
     return -x
 
@@ -143,6 +146,18 @@ def test_check_tests_the_gradient_and_writes_nothing(command, project):
     code, _, err = command("check", "fit.toml", "--set", "model.gradient=normal.py:wrong_shape")
     assert code == 2 and "gradient differs from finite differences" in err
     assert files_in(project) == before
+
+
+def test_a_jump_and_files_of_widths_and_starts(command, project):
+    """The steps in `a` are too small to matter, so only the jump moves it: between the start and its mirror image."""
+    (project / "widths.csv").write_text("b;a\r\n1;1e-12\r\n")
+    (project / "start.txt").write_text("# b a\n0 1.5\n")
+    sampler = 'widths = "widths.csv"\n[[sampler.jumps]]\npropose = "normal.py:hop"\nparameters = ["a"]\n'
+    run = '[run]\ninit = "user_supplied"\nstart = "start.txt"'
+    (project / "fit.toml").write_text(CONFIG.replace("[run]", sampler + run))
+    code, out, _ = command("run", "fit.toml")
+    assert code == 0 and "hop" in out
+    assert set(ptmpi.load("fit")["a"].round(6).ravel()) == {-1.5, 1.5}
 
 
 def test_pause_continue_refuse_and_overwrite(command):

@@ -32,9 +32,6 @@ def slope(x, data, **kwargs):
 def transform(u):
     return 10 * u
 
-def hop(x, beta, rng):
-    return -x, 0.0
-
 priors = {"p": stats.norm(), "q": stats.norm()}
 """
 CONFIG = """
@@ -158,6 +155,7 @@ def test_a_model_file_imports_its_siblings_and_shadows_nothing(read, tmp_path):
         ("log_likelihood", "log_liklihood", "'log_liklihood'.*mean 'log_likelihood'"),
         ('"parallel"', '"paralel"', "'paralel'.*mean 'parallel'"),
         ('"parallel"', '"parallel"\nchain = 3', "'chain'.*mean 'chains'"),
+        ("[run]", '[[sampler.jumps]]\npropose = "user.py:f"\nwieght = 2\n[run]', "'wieght'.*mean 'weight'"),
         ("uniform", "unifrom", "'unifrom'.*mean 'uniform'"),
         ('log_likelihood = "user.py:f"', "", "log_likelihood is missing"),
         ("a = { uniform = [0, 1] }\nb = { normal = [0, 5] }", "", r"\[priors\] is missing"),
