@@ -60,7 +60,11 @@ def _spread_out(selection: Selection, draws: np.ndarray) -> tuple[np.ndarray, np
         # A walker that waits repeats its draw, which would look like a peak.
         fingerprint = _standardised(coordinates[searched]) @ rng.random(len(integer))
         searched = searched[np.unique(fingerprint, return_index=True)[1]]
-    coordinates[:, integer] += rng.uniform(-0.5, 0.5, (len(draws), integer.sum()))
+    # Integers, and draws that were rounded when written as text, are spread over their cells.
+    gaps = np.diff(np.sort(coordinates[searched], axis=0), axis=0)
+    cells = np.where(gaps > 0, gaps, np.inf).min(0, initial=np.inf)
+    cells = np.where(integer, 1, np.nan_to_num(cells, posinf=0))
+    coordinates += cells * rng.uniform(-0.5, 0.5, coordinates.shape)
     return _standardised(coordinates), searched
 
 
@@ -86,18 +90,22 @@ def _clusters(coordinates: np.ndarray, searched: np.ndarray) -> list[np.ndarray]
 def _deepest_cut(points: np.ndarray) -> tuple[np.ndarray, float] | None:
     if len(points) < 3 * MIN_MODE_DRAWS:
         return None
-    varies = np.ptp(points, axis=0) > 0
-    directions = np.eye(points.shape[1])[varies]
-    if varies.sum() > 1:
-        scaled = directions / points.std(0)[varies, None]
-        _, vectors = np.linalg.eigh(np.corrcoef(points[:, varies], rowvar=False))
-        # Modes side by side lie apart along a long axis; parallel ridges, along a short one.
-        chosen = np.unique(np.r_[0, np.arange(len(vectors))[-PRINCIPAL_AXES:]])
-        directions = np.vstack([directions, vectors[:, chosen].T @ scaled])
-    valleys = [_deepest_valley(np.sort(projection)) for projection in directions @ points.T]
-    best = max(range(len(valleys)), key=lambda index: valleys[index][0])
+    axes = _principal_axes(points)
+    valleys = [_deepest_valley(np.sort(projection)) for projection in (*points.T, *(axes @ points.T))]
+    best, ndim = max(range(len(valleys)), key=lambda index: valleys[index][0]), points.shape[1]
     depth, threshold = valleys[best]
-    return (directions[best], threshold) if depth > 1 else None
+    if depth <= 1:
+        return None
+    return (np.eye(1, ndim, best)[0] if best < ndim else axes[best - ndim]), threshold
+
+
+def _principal_axes(points: np.ndarray) -> np.ndarray:
+    """Modes side by side lie apart along a long axis; parallel ridges, along the shortest."""
+    scale = np.maximum(points.std(0), np.sqrt(ROUNDING))
+    _, lengths, axes = np.linalg.svd((points - points.mean(0)) / scale, full_matrices=False)
+    axes = axes[lengths > np.sqrt(ROUNDING) * lengths[0]] / scale
+    axes = np.vstack([axes[:PRINCIPAL_AXES], axes[PRINCIPAL_AXES:][-1:]])
+    return axes / np.linalg.norm(axes, axis=1, keepdims=True)
 
 
 def _deepest_valley(ordered: np.ndarray) -> tuple[float, float]:

@@ -88,6 +88,10 @@ def notes(result: Result) -> list[str]:
     if result.selection.chain:
         beta = info.betas[result.selection.chain]
         found.append(f"These are the draws of chain {result.selection.chain}, at β = {beta:.3g}, not of the posterior.")
+    for each in result.default_evidence.estimates:
+        if each.warning:
+            advice = "Warm-up may have missed a mode or a tail: compare another seed, or give a larger budget."
+            found.append(f"{each.warning}. {advice}")
     if not result.converged:
         return found
     wanted = info.stops.get("ess")

@@ -39,6 +39,15 @@ def test_the_error_of_the_prior_s_normalisation_is_included():
     assert Result(tempered(0, log_prior_error=0.3)[0]).log_evidence_error == pytest.approx(0.3, rel=0.01)
 
 
+def test_draws_out_of_the_proposal_s_reach_leave_only_the_ladder_s_precision():
+    bias = np.zeros((8, 10, 300))
+    assert Result(tempered(0, weight_bias=bias)[0]).log_evidence_error < 0.005
+    bias[0, 0, :100] = 20
+    result = Result(tempered(0, weight_bias=bias)[0])
+    assert result.log_evidence_error == result.evidence("stepping_stone").error > 0.02
+    assert "Warm-up may have missed a mode" in result.summary()
+
+
 def test_a_flat_likelihood_gives_its_own_level():
     counts = {"prior": [0, 400]}
     x = np.random.default_rng(0).random((1, 4, 1, 100))

@@ -24,6 +24,8 @@ def single_groups():
         "funnel": np.column_stack([z[:, 0], z[:, 1:] * np.exp(1.5 * z[:, :1])]),
         "ring": np.column_stack([np.cos(angle), np.sin(angle)]) * (1 + 1e-4 * z[:, :1]),
         "waiting": np.repeat(z[:200], 100, 0),
+        "rounded": z[:, :4].round(1),
+        "shares": rng.dirichlet([3, 4, 5], COUNT),
         "constant": np.ones((COUNT, 2)),
     }
 

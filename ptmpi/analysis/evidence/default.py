@@ -1,6 +1,6 @@
 """The evidence that a run gives without new likelihood calls: two estimates, checked against each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import hypot, sqrt
 
 import numpy as np
@@ -17,6 +17,9 @@ WIDEN_BEYOND = 2.5
 DISAGREE_BEYOND = 4.0
 # Evidences within 5% of each other decide every comparison alike.
 NEGLIGIBLE_DIFFERENCE = 0.05
+# A proposal has a blind spot if it fits most draws within this log ratio, yet cannot reach this share of them.
+GOOD_FIT = 2.0
+BLIND_SHARE = 5e-4
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,9 @@ def default_evidence(selection: Selection) -> DefaultEvidence:
         expected = hypot(best.error or 0.0, other.error or 0.0)
         disagree = difference > max(DISAGREE_BEYOND * expected, NEGLIGIBLE_DIFFERENCE)
         best = best.shifted(0.0, sqrt(max(0.0, difference**2 - (WIDEN_BEYOND * expected) ** 2)) / 2)
+        if best.warning:
+            # The ladder does not lean on the fit, so its precision is all that can be vouched for.
+            best = replace(best, error=max(best.error or 0.0, other.error or 0.0))
     # Both share the prior's normalisation, so its error has no part in their comparison.
     prior_error = selection.info.log_prior_error
     estimates = tuple(estimate.shifted(0.0, prior_error) for estimate in found)
@@ -69,4 +75,13 @@ def proposal_bridge(selection: Selection) -> Evidence:
         raise NoEvidence("the fitted proposal overlaps the posterior too little")
     influence = np.zeros(offered.shape)
     influence[offered] = walkers.influence + proposals.influence
-    return Evidence("proposal_bridge", walkers.log_value, error_of_mean(influence.mean(1)) / float(offered.mean()))
+    error = error_of_mean(influence.mean(1)) / float(offered.mean())
+    return Evidence("proposal_bridge", walkers.log_value, error, _blind_spot(at_walkers[offered] - walkers.log_value))
+
+
+def _blind_spot(log_ratios: np.ndarray) -> str | None:
+    """Where the posterior exceeds the proposal by more than the number of proposals, none of them is likely to land."""
+    unreachable = float(np.mean(log_ratios > np.log(len(log_ratios))))
+    if unreachable < BLIND_SHARE or np.mean(log_ratios < GOOD_FIT) < 0.5:
+        return None
+    return f"{unreachable:.2%} of the draws lie where the fitted proposal does not reach"
