@@ -18,6 +18,8 @@ from ptmpi.storage import RunInfo, Store
 # By default, checkpoints are this far apart, or as much further as keeps their cost to the share below.
 CHECKPOINT_SECONDS = 30.0
 CHECKPOINT_SHARE = 0.01
+# Each checkpoint adds a file, so a long run spaces them out: to that share of its age, up to this.
+LONGEST_CHECKPOINT_SECONDS = 600.0
 
 
 class Journal:
@@ -114,7 +116,8 @@ class Journal:
         self._commit(self.info())
         self._last_checkpoint = perf_counter()
         if self._options.checkpoint_every is None:
-            self._interval = max(CHECKPOINT_SECONDS, (self._last_checkpoint - started) / CHECKPOINT_SHARE)
+            by_age = min(LONGEST_CHECKPOINT_SECONDS, (started - self._started) * CHECKPOINT_SHARE)
+            self._interval = max(CHECKPOINT_SECONDS, by_age, (self._last_checkpoint - started) / CHECKPOINT_SHARE)
 
     def pause(self) -> RunInfo:
         info = self.info()
