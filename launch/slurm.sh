@@ -8,7 +8,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 # ptmpi pauses by itself before the time limit. The signal is a second line of defence.
-#SBATCH --signal=USR1@60
+#SBATCH --signal=USR1@30
 set -u
 
 # module load ...                 # the MPI that mpi4py uses
@@ -17,8 +17,8 @@ set -u
 program=(python -m ptmpi run)
 [[ ${1:?give a config or a Python script} == *.py ]] && program=(python)
 
-# Without --kill-on-bad-exit, a rank that is killed would leave the others waiting.
-srun --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${program[@]}" "$@"
+# --wait ends the job if a rank is killed. --kill-on-bad-exit would too, but it can turn exit code 75 into 143.
+srun --wait=20 --kill-on-bad-exit=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${program[@]}" "$@"
 status=$?
 
 # 75 means paused: the same command continues the run.

@@ -5,15 +5,17 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
 from ptmpi.errors import InputError
-from ptmpi.ranks import is_root
+from ptmpi.ranks import is_root, launcher
 
 _SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 # Left for the last checkpoint and the launcher's exit, before Slurm ends the job: at most a fifth of the time there is.
@@ -68,7 +70,7 @@ class Interrupts:
         deadlines = []
         if self._max_time is not None:
             deadlines.append((_process_start() + self._max_time, "max_time"))
-        if is_root() and (end := _slurm_end_time()) is not None:
+        if is_root() and (job := os.environ.get("SLURM_JOB_ID")) and (end := _slurm_end_time(job)):
             left = end - time.time()
             deadlines.append((time.monotonic() + left - min(_SLURM_MARGIN_SECONDS, left / 5), "Slurm's time limit"))
         self._deadline, self._deadline_reason = min(deadlines, default=(math.inf, ""))
@@ -77,6 +79,8 @@ class Interrupts:
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._handlers.items():
+            if number == signal.SIGUSR1 and handler == signal.SIG_DFL and launcher.find():
+                handler = signal.SIG_IGN  # the scheduler's warning must not kill a job that is already leaving
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def reason(self) -> str | None:
@@ -101,6 +105,8 @@ class Interrupts:
 
 def _process_start() -> float:
     """On the monotonic clock. Imports from a shared disk can take minutes, and the scheduler counts them."""
+    if hasattr(sys, "ps1") or "ipykernel" in sys.modules:
+        return time.monotonic()  # an interactive session may be days old
     with suppress(OSError, AttributeError):
         ticks = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
@@ -108,10 +114,9 @@ def _process_start() -> float:
     return _IMPORTED
 
 
-def _slurm_end_time() -> float | None:
+@cache
+def _slurm_end_time(job: str) -> float | None:
     """In seconds since the epoch. squeue is asked first, as the variable is older than any change of the limit."""
-    if not (job := os.environ.get("SLURM_JOB_ID")):
-        return None
     with suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):
         # A user's SQUEUE_* defaults could filter the job out.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}

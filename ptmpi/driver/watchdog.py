@@ -1,6 +1,7 @@
 """Reports a likelihood call that does not return, with its rank and point."""
 
 import faulthandler
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ InProgress = Callable[[], tuple[object, np.ndarray] | None]
 # With no limit, a call is reported once it has lasted this long, and ten times as long as any before it.
 REPORT_SECONDS = 300.0
 _STDERR = 2
+_watching = threading.Event()
 
 
 class Watchdog:
@@ -37,13 +39,15 @@ class Watchdog:
         self._thread = threading.Thread(target=run, args=(self._watch,), name="ptmpi-watchdog", daemon=True)
 
     def __enter__(self) -> Self:
+        _watching.set()
         self._thread.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._done.set()
         self._thread.join()
-        faulthandler.cancel_dump_traceback_later()
+        _disarm()
+        _watching.clear()
 
     def _watch(self) -> None:
         token, age, longest, reported = None, 0.0, 0.0, False
@@ -53,11 +57,11 @@ class Watchdog:
             began = time.monotonic()
             if self._done.wait(self._tick):
                 return
-            call = self._in_progress()
+            call, gap = self._in_progress(), time.monotonic() - began
             if call is None or call[0] != token:
-                token, age, longest, reported = call and call[0], 0.0, max(longest, age), False
+                token, age, longest, reported = call and call[0], 0.0, max(longest, age + gap), False
                 continue
-            age += time.monotonic() - began
+            age += gap
             if age > patience and not reported:
                 self._report(call[1], age)
                 reported = True
@@ -75,3 +79,12 @@ class Watchdog:
 
 def _call(function: Callable[[], None]) -> None:
     function()
+
+
+def _disarm() -> None:
+    if _watching.is_set():
+        faulthandler.cancel_dump_traceback_later()
+
+
+# A child forked while faulthandler waits would hang at its exit. The next tick arms it again.
+os.register_at_fork(before=_disarm)

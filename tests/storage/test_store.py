@@ -183,6 +183,16 @@ def test_overwrite_deletes_our_files_alone(tmp_path):
         old.read("a")
 
 
+def test_a_requeued_job_does_not_overwrite_its_own_work(folder, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    write_run(folder, make_info(), [0, 10], finish=False)
+    for job, restarts, continues in [("7", "1", True), ("8", "1", False), ("7", "0", False)]:
+        monkeypatch.setenv("SLURM_JOB_ID", job)
+        monkeypatch.setenv("SLURM_RESTART_COUNT", restarts)
+        with open_store(folder, Ranks(), overwrite=True) as store:
+            assert (store.saved is not None) == continues
+
+
 def test_overwrite_replaces_a_damaged_run(folder):
     write_run(folder, make_info(), [0, 10])
     (folder / "checkpoint.h5").write_text("rubbish")

@@ -1,0 +1,68 @@
+"""Does a run's cost grow with its length? `python tests/benchmarks/long_run_storage.py [--draws 1000000]`.
+
+Samples 30 parameters for that many draws and for ten times as many, each in a new process, with a checkpoint after
+the same number of scans. Prints peak memory and CPU times: of a checkpoint and of its segment (the least of the run's
+last 30, as the kernel's cost of a new page of file cache varies threefold), of the fold, and of reading every parameter
+back. The longer run needs 6 GB of disk.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+
+from scipy import stats
+
+import ptmpi
+from ptmpi.storage import folded, open_run
+from ptmpi.storage.folder_store import FolderStore
+
+PARAMETERS, REPLICAS, CHECKPOINT_SCANS = 30, 100, 250
+
+
+def timed(owner, name):
+    original, seconds = getattr(owner, name), []
+
+    def wrapper(*arguments):
+        began = time.process_time()
+        original(*arguments)
+        seconds.append(time.process_time() - began)
+
+    setattr(owner, name, wrapper)
+    return seconds
+
+
+def measure(draws):
+    checkpoints, segments, folds = timed(FolderStore, "checkpoint"), timed(FolderStore, "append"), timed(folded, "fold")
+    priors = {f"x{index}": stats.uniform(-10, 20) for index in range(PARAMETERS)}
+    model = ptmpi.Model(lambda x: -0.5 * (x**2).sum(axis=1), priors, vectorized=True)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"replicas": REPLICAS, "warmup": CHECKPOINT_SCANS, "checkpoint_every": CHECKPOINT_SCANS}
+        sampler = ptmpi.samplers.parallel(chains=2)
+        ptmpi.sample(model, sampler, draws=draws // REPLICAS, output=folder, seed=1, progress=False, **options)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        began, run = time.process_time(), open_run(folder)
+        for name in priors:
+            run.read(name)
+        reading = time.process_time() - began
+    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), folds[0], reading]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--draws", type=int, default=1_000_000)
+    parser.add_argument("--once", action="store_true", help="measure that many draws only, in this process")
+    arguments = parser.parse_args()
+    if arguments.once:
+        return print(json.dumps(measure(arguments.draws)))
+    print(f"{'draws':>12}{'peak MB':>12}{'checkpoint ms':>15}{'segment ms':>12}{'fold s':>10}{'read s':>10}")
+    for draws in (arguments.draws, 10 * arguments.draws):
+        output = subprocess.check_output([sys.executable, __file__, "--once", f"--draws={draws}"])
+        print("{:>12,}{:>12.1f}{:>15.2f}{:>12.2f}{:>10.2f}{:>10.2f}".format(draws, *json.loads(output)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Slurm and parallel HDF5, for real. They are skipped where absent, unless PTMPI_REQUIRE_CLUSTER is set."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import job
+import numpy as np
+import pytest
+from launching import ROOT, mpiexec
+
+from ptmpi.storage import open_run
+
+SLURM = Path(__file__).parent / "slurm"
+OPTIONS = {"sampler": "parallel", "draws": 300, "warmup": 50, "replicas": 3, "checkpoint_every": 100, "log_every": 20}
+
+
+def require(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("PTMPI_REQUIRE_CLUSTER") else pytest.skip)(f"needs {what}; .ci/run installs it")
+
+
+def test_slurm_jobs_are_requeued_paused_in_time_refused_or_ended(tmp_path):
+    programs = all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare"]))
+    usable = programs and mpiexec(None, "unshare", "--net", "--pid", "--mount-proc", "--fork", "true").returncode == 0
+    require(usable, "Slurm's daemons, and root to run them")
+    quick = {**OPTIONS, "pause": 0.02, "overwrite": True, "progress": True}
+    endless = {**quick, "draws": 10**6, "pause": 0.2, "checkpoint_every": "1h"}
+    failing = {**OPTIONS, "trouble": ["raise", 1, 100]}
+    scripts = SLURM / "with-slurm.sh", SLURM / "scenario.sh", ROOT / "launch/slurm.sh", job.__file__
+    ended = mpiexec(None, *scripts, *map(json.dumps, [quick, endless, failing]), cwd=tmp_path, timeout=240)
+    assert ended.returncode == 0, ended.stderr
+
+    def record(name):
+        return (tmp_path / f"{name}.job").read_text() + (tmp_path / f"{name}.out").read_text()
+
+    for sign in ("JobState=COMPLETED", "Restarts=1", "Paused (SIGUSR1)", "Continuing the run"):
+        assert sign in record("requeued")
+    job.run(tmp_path / "reference", **OPTIONS)
+    job.assert_identical(tmp_path / "requeued", tmp_path / "reference")
+
+    assert "ExitCode=75:0" in record("limited") and "Paused (Slurm's time limit)" in record("limited")
+    assert open_run(tmp_path / "limited").scans > 0
+
+    assert "ExitCode=2:0" in record("mismatched") and record("mismatched").count("does not match the MPI") == 1
+    assert not (tmp_path / "mismatched").exists()
+
+    assert "JobState=FAILED" in record("failed") and "Restarts=0" in record("failed")
+    assert record("failed").count("ptmpi: error on rank 1") == 1
+
+
+@pytest.mark.parametrize("keep_hot", [False, True])
+def test_parallel_hdf5_writes_what_one_process_would(tmp_path, keep_hot):
+    prefix = os.environ.get("PTMPI_PARALLEL_HDF5")
+    require(prefix, "an environment made from launch/parallel-hdf5.yml, named in PTMPI_PARALLEL_HDF5")
+    # Stops short of the fold, so that the segments remain, and tells how they were written.
+    script = f"""
+import sys, h5py, job, ptmpi.storage.folder_store as store
+store.FolderStore.finish = store.FolderStore.checkpoint
+drivers, original = set(), h5py.File.__init__
+h5py.File.__init__ = lambda *args, **options: drivers.add(options.get("driver")) or original(*args, **options)
+job.run(sys.argv[1], keep_hot={keep_hot}, **{OPTIONS})
+sys.stdout.write(f"{{'mpio' in drivers}} ")
+"""
+    python = f"{prefix}/bin/python"
+    assert (
+        mpiexec(None, f"{prefix}/bin/mpiexec", "-n", 3, python, "-c", script, tmp_path / "mpio").stdout == "True " * 3
+    )
+    assert mpiexec(None, python, "-c", script, tmp_path / "serial").stdout == "False "
+
+    collective, serial = (sorted(tmp_path.glob(f"{name}/segments/*")) for name in ("mpio", "serial"))
+    assert len(serial) > 1
+    for one, other in zip(collective, serial, strict=True):
+        with h5py.File(one) as first, h5py.File(other) as second:
+            assert (list(first), dict(first.attrs)) == (list(second), dict(second.attrs))
+            for name, dataset in first.items():
+                assert dataset.dtype == second[name].dtype and np.array_equal(dataset, second[name])
+
+    # This build of h5py folds what the other wrote, and finds the ranks' checksum right.
+    for name in ("mpio", "serial"):
+        job.run(tmp_path / name, keep_hot=keep_hot, **OPTIONS)
+    job.assert_identical(tmp_path / "mpio", tmp_path / "serial")

@@ -1,0 +1,41 @@
+"""format_1/ holds a run as format 1 stores it: finished, then extended and paused. Every later version must open it.
+
+It was made by `PYTHONPATH=tests python tests/storage/test_format_1.py`. A new format gets a new folder.
+"""
+
+from pathlib import Path
+
+import job
+import numpy as np
+
+import ptmpi
+from ptmpi.storage import chain_logs, open_run
+
+FOLDER = Path(__file__).parent / "format_1"
+
+
+def test_the_stored_draws_are_those_in_the_text_logs():
+    run, logs = open_run(FOLDER), chain_logs(FOLDER)
+    assert (run.info.status, run.info.seed, run.info.parameters, len(logs)) == ("paused", 1, ["a", "b"], 2)
+    assert 6 == open_run(FOLDER / "run.h5").scans < run.scans
+    for log in logs:
+        logged = dict(zip(log.columns, np.loadtxt(log.path).reshape(run.scans, 2, -1).T, strict=True))
+        assert log.header["beta"] == run.info.betas[log.chain]
+        for column in ("a", "b", "log_likelihood", "log_prior"):
+            assert np.array_equal(run.read(column, log.chain)[:, 0], logged[column])
+        assert np.array_equal(run.ladder_log_likelihood()[log.chain], logged["log_likelihood"])
+    assert np.array_equal(run.read("sum"), run.read("a") + run.read("b"))
+    assert run.state()["walkers"].shape[0] == 4
+
+
+def test_it_loads_as_a_result():
+    result = ptmpi.load(FOLDER)
+    assert np.array_equal(result["a"], open_run(FOLDER).read("a")[:, 0])
+    assert result.status == "paused" and not result.converged and result.summary()
+
+
+if __name__ == "__main__":
+    options = {"warmup": 10, "replicas": 2, "keep_hot": True, "log_every": 1}
+    job.run(FOLDER, sampler=ptmpi.samplers.parallel(chains=2), draws=6, overwrite=True, **options)
+    job.run(FOLDER, sampler=ptmpi.samplers.parallel(chains=2), draws=99, trouble=["signal", None, 3], **options)
+    (FOLDER / ".ptmpi-lock").unlink()
