@@ -100,6 +100,7 @@ class RoundReport:
 
     number: int
     scans: int
+    evaluations: int
     layout: Layout
     betas: np.ndarray
     # Snapshots from the round's last three quarters, as (snapshot, walker).
@@ -108,6 +109,11 @@ class RoundReport:
     acceptance: dict[str, np.ndarray]
     swap_probability: np.ndarray
     round_trips: np.ndarray
+
+    @property
+    def row_cost(self) -> float:
+        """The evaluations that a row of walkers takes in a scan, counting free rejections as if they were not."""
+        return max(self.layout.replicas, self.evaluations / (self.scans * self.layout.rows))
 
 
 class Part:
@@ -146,6 +152,11 @@ class Tuner(Part):
     def settled(self) -> bool:
         """Whether warm-up may end."""
         return True
+
+    @property
+    def adequate(self) -> bool:
+        """Whether the draws can be trusted if the budget ends warm-up now."""
+        return self.settled
 
 
 class Search(Part):

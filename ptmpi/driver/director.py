@@ -93,7 +93,8 @@ class Director:
     def next_round(self, setup: Setup) -> None:
         """Once the search is over: build the sampler, or tune it on the round just ended, and plan what follows."""
         position, sampler = self.position, self.sampler
-        tuners = [part for _, part in walk(sampler) if isinstance(part, Tuner)]
+        # Those listed act in their order, since one may change the ladder for the next.
+        tuners = [part for _, part in walk([sampler.tuners, sampler]) if isinstance(part, Tuner)]
         if not position.chains:
             self._build(setup)
         old_betas = sampler.ladder.betas
@@ -102,9 +103,7 @@ class Director:
             for tuner in tuners:
                 tuner.after_round(report, setup)
                 setup.betas = sampler.ladder.betas
-        cost = position.evaluations - position.round_start_evaluations if position.round else 0
-        settled = all(tuner.settled for tuner in tuners)
-        coming = sampler.schedule.next_round(setup, position.scan, cost, settled, self.options.warmup)
+        coming = sampler.schedule.next_round(setup, tuners, position.scan, position.round_cost, self.options.warmup)
         if not coming.tuning:
             for tuner in tuners:
                 tuner.after_tuning(setup)
@@ -112,7 +111,7 @@ class Director:
 
         position.round += 1
         position.round_start, position.round_end = position.scan, position.scan + coming.scans
-        position.round_start_evaluations, position.round_end_evaluations = position.evaluations, coming.evaluations
+        position.round_cost, position.round_end_evaluations = 0, coming.evaluations
         position.tuning, position.between_rounds = coming.tuning, False
 
     def report(self) -> RoundReport:
@@ -120,6 +119,7 @@ class Director:
         return RoundReport(
             position.round,
             position.scan - position.round_start,
+            position.round_cost,
             position.layout,
             self.sampler.ladder.betas,
             self.target.points(np.array(self.history)),
@@ -140,7 +140,7 @@ class Director:
         replicas = self.options.replicas
         if not isinstance(replicas, int):
             needed = -(-self.ranks // (chains + sampler.ladder.cold_walkers - 1)) if replicas == "fill" else 1
-            replicas = max(sampler.default_replicas(self.goal), needed)
+            replicas = max(sampler.default_replicas(setup), needed)
         setup.replicas = position.replicas = replicas
         position.chains, position.cold_walkers = chains, sampler.ladder.cold_walkers
         self._check_size(position.layout)

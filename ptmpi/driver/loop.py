@@ -105,6 +105,7 @@ class Driver:
             self.journal.note_nans(layout, ensemble.gather_nans())
         if position.sampling:
             self._record(keep)
+        position.round_cost += int(evaluations) - position.evaluations
         position.scan, position.evaluations, self.paused = position.scan + 1, int(evaluations), bool(pause)
         if position.tuning and snapshot_is_due(position, layout.walkers * self.target.width):
             self.director.history += [table] if (table := ensemble.gather()) is not None else []

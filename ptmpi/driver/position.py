@@ -19,7 +19,7 @@ class Position:
     round: int = 0
     round_start: int = 0
     round_end: int = 0
-    round_start_evaluations: int = 0
+    round_cost: int = 0
     round_end_evaluations: float = 0.0
     tuning: bool = False
     between_rounds: bool = True

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ptmpi.core.parts import Goal, Part, Search, Tuner, walk
+from ptmpi.core.parts import Part, Search, Setup, Tuner, walk
 from ptmpi.driver.schedule import Schedule
 from ptmpi.kernels.base import Kernel
 from ptmpi.model import Model
@@ -24,7 +24,7 @@ class Sampler(Part):
     search: Search = field(default_factory=Search)
     tuners: tuple[Tuner, ...] = ()
     schedule: Schedule = field(default_factory=Schedule)
-    default_replicas: Callable[[Goal], int] = lambda goal: 4
+    default_replicas: Callable[[Setup], int] = lambda setup: 4
     # Choices that wait for the model, such as gradient moves. Each returns a sampler, and leaves this one as it is.
     adjustments: tuple[Callable[["Sampler", Model], "Sampler"], ...] = ()
     name: str = "custom"

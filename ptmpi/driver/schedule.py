@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ptmpi.core.parts import Part, Setup
+from ptmpi.core.parts import Part, Setup, Tuner
 
 # Shares of the budget by which tuning, and then all of warm-up, must be over.
 TUNING_SHARE = 0.47
@@ -32,20 +32,22 @@ class Schedule(Part):
         least = self.least_scans + self.least_scans_per_parameter * setup.model.ndim
         self.state.update(rounds=0, least=least, cut_short=False)
 
-    def next_round(self, setup: Setup, scans: int, last_cost: int, settled: bool, warmup: int | None) -> Round:
+    def next_round(self, setup: Setup, tuners: list[Tuner], scans: int, last_cost: int, warmup: int | None) -> Round:
         """What follows `scans` scans of warm-up, the latest round of which took `last_cost` evaluations."""
         budget, length = setup.goal.evaluations, round(self.first_round * self.growth ** self.state["rounds"])
         if warmup is None:
-            wanted = 0 if settled and scans >= self.state["least"] else length
+            long_enough = scans >= self.state["least"]
+            wanted = 0 if long_enough and all(tuner.settled for tuner in tuners) else length
+            adequate = long_enough and all(tuner.adequate for tuner in tuners)
             frozen = max(1, round(self.frozen_share * scans))
         else:
             frozen = -(-warmup // 10)
             left = warmup - frozen - scans
-            wanted = left if left < 1.5 * length else length
+            wanted, adequate = left if left < 1.5 * length else length, False
         # A round much shorter than the last would make the tuning worse.
         affordable = TUNING_SHARE * budget - setup.evaluations() > 0.4 * last_cost
         if wanted > 0 and affordable and (warmup is not None or scans < max(self.most_scans, self.state["least"])):
             self.state["rounds"] += 1
             return Round(wanted, TUNING_SHARE * budget, tuning=True)
-        self.state["cut_short"] = wanted > 0
+        self.state["cut_short"] = wanted > 0 and not adequate
         return Round(frozen, WARMUP_SHARE * budget, tuning=False)

@@ -5,6 +5,7 @@ import numpy as np
 from ptmpi.model import Model
 
 CUT_CANDIDATES = 32
+TINY = 5e-324
 
 
 class Chart:
@@ -18,14 +19,14 @@ class Chart:
         self.logged, self.periodic = np.flatnonzero(model.log_scaled), np.flatnonzero(model.periodic)
         self.origin, self.period = model.log_origin[self.logged], (model.high - model.low)[self.periodic]
         self.default_cut = model.low[self.periodic]
-        with np.errstate(divide="ignore"):
-            self.low, self.high = (self.forward(ends)[0] for ends in (model.low, model.high))
+        self.low, self.high = (self.forward(ends)[0] for ends in (model.low, model.high))
+        self.low[model.log_scaled & (model.low == model.log_origin)] = -np.inf
         self.low[self.periodic], self.high[self.periodic] = -np.inf, np.inf
 
     def forward(self, x: np.ndarray, cut: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | float]:
         u = x.copy()
         if len(self.logged):
-            u[..., self.logged] = np.log(x[..., self.logged] - self.origin)
+            u[..., self.logged] = np.log(np.maximum(x[..., self.logged] - self.origin, TINY))
         if cut is not None:
             self.unroll(u, cut)
         return u, self._log_jacobian(u)
@@ -39,6 +40,11 @@ class Chart:
             turn = u[..., self.periodic] - cut
             x[((turn < 0) | (turn >= self.period)).any(axis=-1)] = np.nan
         return x, self._log_jacobian(u)
+
+    def bounds(self, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.low.copy(), self.high.copy()
+        low[self.periodic], high[self.periodic] = cut, cut + self.period
+        return low, high
 
     def unroll(self, u: np.ndarray, cut: np.ndarray) -> None:
         """Bring periodic coordinates into the turn that starts at `cut`, in place."""

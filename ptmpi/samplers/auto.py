@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ptmpi.core.parts import Setup
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.schedule import Schedule
 from ptmpi.kernels.fitted.moves import INDEPENDENT, FittedMoves
@@ -15,8 +16,11 @@ from ptmpi.tempering.pacing import Pacing
 from ptmpi.tempering.spacing import LadderTuner, PriorLadder
 from ptmpi.validation import Count
 
-# Below this budget, fewer replicas leave each one enough scans.
-SMALL_BUDGET = 500_000
+
+def _replicas(setup: Setup) -> int:
+    """More replicas make larger batches, but only a long run on a short ladder gives each of them scans enough."""
+    goal = setup.goal
+    return 8 if min(goal.evaluations, 10 * goal.ess, 10 * goal.draws) >= 500_000 and setup.model.ndim <= 16 else 4
 
 
 class AutoOptions(SamplerOptions):
@@ -38,5 +42,5 @@ def auto(options: AutoOptions) -> Sampler:
         search=scouts,
         tuners=(LadderTuner(ladder), FitTuner(moves, scouts), pacing),
         schedule=Schedule(first_round=12, growth=1.4, least_scans=0, least_scans_per_parameter=0, frozen_share=0.03),
-        default_replicas=lambda goal: 4 if goal.evaluations < SMALL_BUDGET else 8,
+        default_replicas=_replicas,
     )

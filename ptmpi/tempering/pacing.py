@@ -2,54 +2,79 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import gcd
 
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup, Tuner
 from ptmpi.tempering.ladders import Ladder
+from ptmpi.tempering.spacing import affordable_rows
 
-MOST_COLD_WALKERS_PER_CHAIN = 6
+MOST_COLD_WALKERS_PER_CHAIN = 8
 LEAST_ROUNDS = 4
+# Warm-up waits for round trips only within this share of the budget.
+WAITING_SHARE = 0.2
+
+
+def correlation_time(report: RoundReport) -> float:
+    """In scans, of the cold chain's slowest parameters, from how far its walkers' averages over the round differ.
+
+    It counts visits to the tails, where walkers stick while the acceptance rate looks well.
+    """
+    points = report.history[:, report.layout.of_chain(0)]
+    values = np.concatenate([points.x, points.log_likelihood[..., None]], axis=2)
+    cuts = np.quantile(values[:: 1 + len(values) // 20], [0.05, 0.5, 0.95], axis=(0, 1))
+    shares = np.array([(values < cut).mean(axis=0) for cut in cuts])
+    overall = shares.mean(axis=1)
+    times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * 0.75 * report.scans
+    return max(1.0, float(np.quantile(times, 0.9)))
 
 
 @dataclass(eq=False)
 class Pacing(Tuner):
-    """Goes by how often the cold chain accepts `move`, an independent draw from its fit."""
+    """`move` is the independent draw from the cold chain's fit."""
 
     ladder: Ladder
     move: str
     search_is_quiet: Callable[[], bool]
 
     def prepare(self, setup: Setup) -> None:
-        self.state.update(acceptance=0.0, round_trips=0, enough=False)
+        self.state.update(acceptance=0.0, time=1.0, round_trips=0, ready=False, enough=False, row_cost=1.0)
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, acceptance = self.state, float(np.nan_to_num(report.acceptance[self.move][0]))
         improving = acceptance > 1.15 * state["acceptance"] + 0.01
-        state.update(acceptance=acceptance, round_trips=state["round_trips"] + int(report.round_trips.sum()))
-        # The worse the fit, the more of the whole run it is worth spending on a better one.
-        share = np.clip(0.45 * (1 - self._efficiency) ** 1.5, 0.08, 0.4)
-        whole = min(setup.goal.evaluations, setup.evaluations() + 2 * self._wanted_draws(setup))
+        state.update(acceptance=acceptance, time=correlation_time(report), row_cost=report.row_cost)
+        state["round_trips"] += int(report.round_trips.sum())
         state["ready"] = report.number >= LEAST_ROUNDS and self.search_is_quiet()
-        mixed = state["round_trips"] >= setup.replicas
-        state["enough"] = bool(state["ready"] and mixed and not improving and setup.evaluations() >= share * whole)
-        self.ladder.state["cold_walkers"] = round(len(self.ladder.betas) * np.clip(5 * acceptance, 0.5, 2))
+
+        # The slower the mixing, the more of the whole run it is worth spending on a better fit.
+        share, spent = np.clip(0.17 * np.log(state["time"] / 1.3), 0.06, 0.4), setup.evaluations()
+        whole = min(setup.goal.evaluations, spent + 2 * self._wanted_draws(setup))
+        # A round that is short beside the correlation time cannot show how long that is.
+        fitted = not improving and spent >= share * whole and report.scans > 12 * state["time"]
+        mixed = state["round_trips"] >= setup.replicas or spent > WAITING_SHARE * setup.goal.evaluations
+        state["enough"] = bool(state["ready"] and fitted and mixed)
+
+        chains = len(self.ladder.betas)
+        spare = max(affordable_rows(setup, report.row_cost) - chains, chains / 2)
+        wanted = chains * (0.25 if fitted and state["ready"] else np.clip(6 * acceptance, 0.5, 2))
+        self.ladder.state["cold_walkers"] = int(max(2, min(wanted, spare)))
 
     def after_tuning(self, setup: Setup) -> None:
         """Add cold walkers as far as they yield independent draws and leave scans enough for round trips."""
-        goal, chains, replicas = setup.goal, len(self.ladder.betas), setup.replicas
-        scans = 150 + 15 * chains
+        state, goal, chains = self.state, setup.goal, len(self.ladder.betas)
+        scans = max(150 + 20 * chains, 40 * state["time"])
+        affordable = (goal.evaluations - setup.evaluations()) / (state["row_cost"] * scans) - chains
         walkers = min(
-            max(chains, 8) * np.clip(12 * self.state["acceptance"], 0.5, MOST_COLD_WALKERS_PER_CHAIN),
-            max((goal.evaluations - setup.evaluations()) / (replicas * scans) - chains, 2 * chains * self._efficiency),
-            2 * self._wanted_draws(setup) / (replicas * scans),
+            max(chains, 8) * np.clip(12 * state["acceptance"], 0.5, MOST_COLD_WALKERS_PER_CHAIN),
+            max(affordable, chains * (0.5 + 2 * state["acceptance"])),
+            max(2 * self._wanted_draws(setup) / (setup.replicas * scans), chains / 2),
             goal.draws / (4 * scans),
         )
         walkers = max(1, int(walkers))
         if np.isfinite(goal.draws):
             # So that whole scans give just the draws asked for.
-            walkers = max(count for count in range(1, walkers + 1) if gcd(count, int(goal.draws)) == count)
+            walkers = max(count for count in range(1, walkers + 1) if goal.draws % count == 0)
         self.ladder.state["cold_walkers"] = walkers
 
     @property
@@ -57,9 +82,8 @@ class Pacing(Tuner):
         return self.state["enough"]
 
     @property
-    def _efficiency(self) -> float:
-        """Effective draws per draw, were the fit's errors spread evenly."""
-        return max(self.state["acceptance"] / (2 - self.state["acceptance"]), 0.02)
+    def adequate(self) -> bool:
+        return self.state["ready"]
 
     def _wanted_draws(self, setup: Setup) -> float:
-        return min(setup.goal.ess / self._efficiency, setup.goal.draws * setup.replicas)
+        return min(setup.goal.ess * self.state["time"], setup.goal.draws * setup.replicas)

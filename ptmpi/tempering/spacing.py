@@ -12,6 +12,19 @@ CHAINS_PER_BARRIER = 1.7
 MOST_CHAINS = 400
 # The barrier of a normal posterior grows by this, times sqrt(d), for each factor of e in β.
 NORMAL_BARRIER = 0.4
+# A run of fewer scans than this has no time to settle and to make round trips.
+LEAST_SCANS = 600
+
+
+def affordable_rows(setup: Setup, row_cost: float) -> float:
+    """The most rows of walkers that leave the run enough scans within its budget."""
+    return setup.goal.evaluations / (row_cost * LEAST_SCANS)
+
+
+def _affordable_chains(wanted: float, setup: Setup, row_cost: float) -> float:
+    """A ladder that the budget cannot carry makes no round trips anyway, so it leaves most of it to the cold chain."""
+    rows = affordable_rows(setup, row_cost)
+    return min(wanted, MOST_CHAINS) if wanted <= max(8, 0.6 * rows) else max(6, rows / 4)
 
 
 def _departure(prior_log_likelihood: np.ndarray, most_beta: float) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +58,8 @@ class PriorLadder(Ladder):
     def prepare(self, setup: Setup) -> None:
         grid, distance = _departure(self.prior_log_likelihood(), 1.0)
         log_least, root = min(np.interp(0.4, distance, grid), -1), np.sqrt(setup.model.ndim)
-        chains = self.chains or int(min(3 - CHAINS_PER_BARRIER * NORMAL_BARRIER * root * log_least, 20 + 6 * root))
+        guess = min(3 - CHAINS_PER_BARRIER * NORMAL_BARRIER * root * log_least, 10 + 4 * root)
+        chains = self.chains or int(min(guess, max(6, affordable_rows(setup, 8))))
         betas = np.append(np.exp(np.linspace(0, log_least, chains - 1)), 0)
         self.state.update(betas=betas, cold_walkers=max(1, chains // 2))
 
@@ -55,21 +69,31 @@ class LadderTuner(Tuner):
     ladder: PriorLadder
 
     def prepare(self, setup: Setup) -> None:
-        self.state.update(barrier=0.0, steady=False)
+        self.state.update(barrier=0.0, steady=False, connected=False, limited=False)
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         rejection = 1 - np.nan_to_num(report.swap_probability, nan=0.5)
         barrier, chains = float(rejection.sum()), report.layout.chains
-        wanted = min(CHAINS_PER_BARRIER * barrier + 2, MOST_CHAINS)
+        needed = CHAINS_PER_BARRIER * barrier + 2
+        # Rejection rates saturate, so a ladder once cut down would not show that it needs more than it can have.
+        wanted = chains if self.state["limited"] else _affordable_chains(needed, setup, report.row_cost)
+        self.state["limited"] = limited = bool(self.state["limited"] or wanted < needed)
         if self.ladder.chains is None and abs(wanted - chains) > 0.6 + 0.03 * chains:
             chains = round(wanted)
-        prior = report.history.log_likelihood[:, report.layout.of_chain(-1 % report.layout.chains)].ravel()[-1000:]
+        prior = report.history.log_likelihood[:, report.layout.of_chain(report.layout.chains - 1)].ravel()[-1000:]
         self.ladder.state["betas"] = respaced(report.betas, rejection, chains, prior)
-        even = rejection.max() < max(0.85, rejection.mean() + 0.05)
+        steady = abs(barrier - self.state["barrier"]) < 0.3 + 0.08 * barrier
+        # Where the number of chains is given, high rejection rates cannot be helped.
+        fixed = limited or self.ladder.chains is not None
+        even = rejection.max() < max(0.85, rejection.mean() + 0.1 * fixed)
         self.state.update(
-            steady=bool(even and abs(barrier - self.state["barrier"]) < 0.3 + 0.08 * barrier), barrier=barrier
+            barrier=barrier, steady=bool(steady and even), connected=bool(fixed or rejection.max() < 0.95)
         )
 
     @property
     def settled(self) -> bool:
         return self.state["steady"]
+
+    @property
+    def adequate(self) -> bool:
+        return self.state["connected"]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.kernels.fitted.mixture import Components, Mixture
+from ptmpi.kernels.fitted.mixture import Components, DenseMixture
 
 CHUNK_VALUES = 2**16
 LEAST_RESPONSIBILITY = 0.02
@@ -24,7 +24,7 @@ def working_dof(ndim: int) -> float:
 
 def expect(components: Components, z: np.ndarray, dof: float | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Each point's log density, and the responsibilities as (component, point)."""
-    mixture = Mixture.of([components], dof or working_dof(z.shape[1]))
+    mixture = DenseMixture.of([components], dof or working_dof(z.shape[1]))
     density, responsibility = np.empty(len(z)), np.empty((len(components.weight), len(z)))
     size = max(64, CHUNK_VALUES // components.mean.size)
     for start in range(0, len(z), size):
@@ -89,7 +89,7 @@ def _reshaped(root: np.ndarray, scatter: np.ndarray, mass: np.ndarray) -> np.nda
 
 def refine(components: Components, draws: Draws, iterations: int) -> Components:
     anchors = components
-    for _ in range(iterations if len(components.weight) > 1 else 1):
+    for _ in range(iterations):
         components = maximise(anchors, draws, expect(components, draws.z)[1])
     return components
 
@@ -151,34 +151,7 @@ def _far_side(z: np.ndarray, members: np.ndarray, responsibility: np.ndarray, ro
     return side
 
 
-def add_where_thin(
-    components: Components, draws: Draws, log_target: np.ndarray, most: int, rng: np.random.Generator
-) -> Components:
-    """Add components at draws where the target far exceeds the mixture, for walkers stick there."""
-    density, responsibility = expect(components, draws.z)
-    excess = log_target - density
-    excess -= np.median(excess)
-    thin = np.flatnonzero(excess > 3)
-    room = min(most - len(components.weight), 2 + len(components.weight) // 3)
-    seeds: list[int] = []
-    shares = []
-    while len(thin) and len(seeds) < room:
-        priority = np.exp(np.minimum(excess[thin], 6))
-        seed = rng.choice(thin, p=priority / priority.sum())
-        root = components.root[responsibility[:, seed].argmax()]
-        near = (np.linalg.solve(root.T, (draws.z[thin] - draws.z[seed]).T) ** 2).sum(axis=0) < 2 * len(root)
-        seeds.append(seed)
-        shares.append(max(near.sum(), len(root)) / len(excess))
-        thin = thin[~near]
-    if not seeds:
-        return components
-    parents = responsibility[:, seeds].argmax(axis=0)
-    return components.joined(Components(np.array(shares), draws.z[seeds], 0.7 * components.root[parents]))
-
-
-def without_useless(components: Components, z: np.ndarray) -> Components:
-    """Drop the components that the points `z` would not miss."""
-    responsibility = expect(components, z)[1]
-    loss = -np.log(np.maximum(1 - responsibility, 1e-30)).sum(axis=1) - len(z) * components.weight
-    useless = np.argsort(loss)[: min(np.count_nonzero(loss < 0.5), len(loss) // 4)]
-    return components.take(np.setdiff1d(np.arange(len(loss)), useless))
+def useful(components: Components, responsibility: np.ndarray) -> np.ndarray:
+    """The components that the points would miss. Few go at once, since each of two twins seems useless."""
+    loss = -np.log(np.maximum(1 - responsibility, 1e-30)).sum(axis=1) - responsibility.shape[1] * components.weight
+    return np.sort(np.argsort(loss)[min(np.count_nonzero(loss < 0.5), len(loss) // 4) :])

@@ -6,104 +6,182 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptmpi.kernels.fitted import em
-from ptmpi.kernels.fitted.bend import Bend, candidate_bends
 from ptmpi.kernels.fitted.em import Draws
-from ptmpi.kernels.fitted.mixture import Components
+from ptmpi.kernels.fitted.mixture import Components, log_sum_exp
+from ptmpi.kernels.fitted.pooling import FOLDS, Sample, resample
+from ptmpi.kernels.fitted.warp import Warp, candidate_warps
 
-FOLDS = 4
 TAIL_CHOICES = (4, 6, 10, 16, 30, 60, 150, 400)
 # Heavier tails are safer, and are bought at up to this many nats a draw.
 TAIL_PRICE = 0.015
+# The fit is thin where the target exceeds it by this many nats more than it typically does.
+THIN = 1.5
+MOST_COVER_WEIGHT = 0.35
+COVER_DRAWS = 4000
+WARP_DRAWS = 12_000
 
 
 @dataclass(frozen=True)
 class FitTask:
-    """Draws in chart coordinates, sorted by `fold`; folds are independent, and the last is held out."""
-
-    u: np.ndarray
-    fold: np.ndarray
-    log_target: np.ndarray
+    sample: Sample
     previous: Components
-    cold: bool
+    scouted: Components
+    bounds: tuple[np.ndarray, np.ndarray]
     most_components: int
     growth_passes: int
+    try_warp: bool
     try_bend: bool
     seed: int
+    # For the cold chain: points from all chains, with the log weights that make them posterior draws.
+    pool: tuple[Sample, np.ndarray] | None = None
 
 
 class Fitted(NamedTuple):
-    # The mixture of chart coordinates, from which the next fit starts; and the one to use, after `bend` if any.
+    # The mixture of chart coordinates, from which the next fit starts; and the one to use, after `warp`.
     plain: Components
     components: Components
-    bend: Bend | None
+    warp: Warp
     dof: float
 
 
-def fit_chain(_: Any, task: FitTask) -> Fitted:
-    with np.errstate(all="ignore"):
-        return _Fit(task).run()
+class Folded:
+    """Points sorted by fold. The last fold is held out, to judge what is fitted to the others."""
 
+    def __init__(self, z: np.ndarray, fold: np.ndarray) -> None:
+        quarter, half, held = np.searchsorted(fold, range(1, FOLDS)).tolist()
+        self.train, self.held_out, self.whole = Draws(z[:held], quarter), z[held:], Draws(z, half)
+        self.usable = min(quarter, len(z) - held) >= 2
 
-class _Fit:
-    def __init__(self, task: FitTask) -> None:
-        self.task = task
-        self.quarter, self.half, self.held = np.searchsorted(task.fold, range(1, FOLDS)).tolist()
-        self.least_gain = 0.01 if task.cold else 0.08
+    def score(self, components: Components, dof: float | None = None) -> float:
+        return float(em.expect(components, self.held_out, dof)[0].mean())
 
-    def run(self) -> Fitted:
-        task, u = self.task, self.task.u
-        if min(self.quarter, len(u) - self.held) < 2:
-            return self._finished(task.previous)
-        plain = em.without_empty(em.refine(task.previous, self._train(u), 3), self.held)
-        bend, bent, bent_score = self._bent(self._score(plain, u))
-        if bent_score < self._score(plain, u) + 0.5:
-            plain = self._grown(plain, u, task.growth_passes)
-        if bend is None or bent_score < self._score(plain, u) + 0.03:
-            return self._finished(plain)
-        return self._finished(bent, bend)._replace(plain=plain)
+    def single(self) -> Components:
+        z = self.whole.z
+        spread = np.maximum(z.std(axis=0), 1e-300)
+        return em.refine(Components(np.ones(1), z.mean(axis=0)[None], np.diag(spread)[None]), self.train, 1)
 
-    def _train(self, z: np.ndarray) -> Draws:
-        return Draws(z[: self.held], self.quarter)
-
-    def _score(self, components: Components, z: np.ndarray, dof: float | None = None) -> float:
-        return float(em.expect(components, z[self.held :], dof)[0].mean())
-
-    def _grown(self, components: Components, z: np.ndarray, passes: int) -> Components:
+    def grown(self, components: Components, passes: int, most: int, least_gain: float) -> Components:
         for _ in range(passes):
-            grown = em.grow(components, self._train(z), z[self.held :], self.task.most_components, self.least_gain)
-            if grown is None:
+            if (grown := em.grow(components, self.train, self.held_out, most, least_gain)) is None:
                 break
             components = grown
         return components
 
-    def _bent(self, plain_score: float) -> tuple[Bend | None, Any, float]:
-        """The best bend, a mixture fitted after it, and their score."""
-        u, best = self.task.u, (None, None, -np.inf)
-        for bend in candidate_bends(u[: self.held]) if self.task.try_bend else ():
-            z, log_jacobian = bend.forward(u)
-            diagonal = Components(np.ones(1), z.mean(axis=0)[None], np.diag(z.std(axis=0))[None])
-            single, volume = em.refine(diagonal, self._train(z), 1), log_jacobian[self.held :].mean()
-            if (score := self._score(single, z) + volume) > best[2]:
-                best, best_z, best_volume = (bend, single, score), z, volume
-        if best[0] is None or best[2] < plain_score - 0.5:
-            return None, None, -np.inf
-        grown = self._grown(best[1], best_z, 3 if self.task.cold else 1)
-        return best[0], grown, self._score(grown, best_z) + best_volume
+    def polished(self, components: Components) -> Components:
+        """Refitted to all the points, without the components that they would not miss."""
+        z = self.whole.z
+        responsibility = em.expect(components, z)[1]
+        useful = em.useful(components, responsibility)
+        responsibility = responsibility[useful] / (responsibility[useful].sum(axis=0) + 1e-300)
+        return em.without_empty(em.maximise(components.take(useful), self.whole, responsibility), len(z))
 
-    def _finished(self, components: Components, bend: Bend | None = None) -> Fitted:
-        """Choose the tails on held-out draws, then use all draws."""
-        task = self.task
-        z, log_jacobian = bend.forward(task.u) if bend else (task.u, 0.0)
-        draws, dof = Draws(z, self.half), em.working_dof(z.shape[1])
-        if task.cold and self.held < len(z):
-            scores = np.array([self._score(with_tails(components, choice), z, choice) for choice in TAIL_CHOICES])
-            dof = TAIL_CHOICES[np.argmax(scores >= scores.max() - TAIL_PRICE)]
-            if len(components.weight) > 1:
-                components = em.without_useless(components, z)
-            rng = np.random.default_rng(task.seed)
-            components = em.add_where_thin(components, draws, task.log_target - log_jacobian, task.most_components, rng)
-        components = em.without_empty(em.refine(components, draws, 2 if task.cold else 1), len(z))
-        return Fitted(components, components, bend, dof)
+
+def fit_chain(_: Any, task: FitTask) -> Fitted:
+    with np.errstate(all="ignore"):
+        return _fit(task)
+
+
+def _fit(task: FitTask) -> Fitted:
+    u, fold, _ = task.sample
+    data, cold, dof = Folded(u, fold), task.pool is not None, em.working_dof(u.shape[1])
+    growth = task.most_components, 0.01 if cold else 0.08
+    start = max(task.previous, task.scouted, key=lambda start: em.expect(start, u[:: 1 + len(u) // 1000])[0].mean())
+    if not data.usable:
+        return Fitted(start, start, Warp(), dof)
+
+    plain = em.refine(start, data.train, 1)
+    if len(plain.weight) > 1:
+        plain = plain.take(np.argsort(-plain.weight)[: task.most_components])
+        plain = em.refine(em.without_empty(plain, len(u)), data.train, 2 if cold else 1)
+    plain_score = data.score(plain)
+    warped = _best_warped(task, plain_score, growth) if task.try_warp else None
+    if task.growth_passes and (warped is None or warped.score < plain_score + 0.5):
+        plain = data.grown(plain, task.growth_passes, *growth)
+        plain_score = data.score(plain)
+    # Few draws in many dimensions can make a good start worse.
+    start_score = data.score(start)
+    plain = plain if plain_score > start_score else start
+
+    warp, components = Warp(), plain
+    if warped and warped.score > max(plain_score, start_score) + 0.03:
+        _, warp, components, data = warped
+    if cold:
+        scores = np.array([data.score(with_tails(components, choice), choice) for choice in TAIL_CHOICES])
+        dof = TAIL_CHOICES[np.argmax(scores >= scores.max() - TAIL_PRICE)]
+    if components is not start:
+        components = data.polished(components)
+    components = _covered(components, warp, task)
+    if warp.is_plain:
+        components = plain = _with_missing(components, task.scouted, 1e-5 if cold else 0.01)
+    return Fitted(plain, components, warp, dof)
+
+
+def _with_missing(components: Components, scouted: Components, least_weight: float) -> Components:
+    """With the scouts' modes that the fit lacks, as it does when few walkers have been there."""
+    modes, ndim = scouted.take(np.flatnonzero(scouted.weight[:-1] >= least_weight)), scouted.mean.shape[1]
+    if not len(modes.weight):
+        return components
+    # Judged at a typical distance on either side, for a peak may be much sharper than the bulk of its mode.
+    probes = (modes.mean + np.multiply.outer([1, -1], modes.root.sum(axis=1))).reshape(-1, ndim)
+    lack = (em.expect(scouted, probes)[0] - em.expect(components, probes)[0]).reshape(2, -1).min(axis=0)
+    missing = modes.take(lack > 0.5 + ndim / 10)
+    # Light modes get more than their share, like the other thin places.
+    weight = np.sqrt(missing.weight) / 10
+    return components.joined(missing._replace(weight=weight / max(1, 4 * weight.sum())))
+
+
+class _Warped(NamedTuple):
+    score: float
+    warp: Warp
+    components: Components
+    data: Folded
+
+
+def _best_warped(task: FitTask, plain_score: float, growth: tuple[int, float]) -> _Warped | None:
+    """The best warp with a mixture fitted after it, if that comes near the plain mixture."""
+    u, fold, _ = task.sample
+    candidates = []
+    for warp in candidate_warps(u[fold < FOLDS - 1][:: 1 + len(u) // WARP_DRAWS], *task.bounds, task.try_bend):
+        z, log_jacobian = warp.forward(u)
+        if np.isfinite(log_jacobian).all():
+            data = Folded(z, fold)
+            single = data.single()
+            score = data.score(single) + log_jacobian[fold == FOLDS - 1].mean()
+            candidates += [_Warped(score, warp, single, data)] * bool(score > plain_score - 0.5)
+    if not candidates:
+        return None
+    score, warp, single, data = max(candidates, key=lambda candidate: candidate.score)
+    grown = data.grown(single, 1 if task.pool is None else 4, *growth)
+    return _Warped(score + data.score(grown) - data.score(single), warp, grown, data)
+
+
+def _covered(components: Components, warp: Warp, task: FitTask) -> Components:
+    """With further components over the places where the fit is thin, for walkers stick there.
+
+    Such places are rare in the cold chain and common in warmer ones. They get more than their
+    share of the proposal, because a rough fit of them wastes most of what it gets.
+    """
+    if task.pool is None:
+        return components
+    (u, fold, log_target), log_weight = task.pool
+    z, log_jacobian = warp.forward(u)
+    excess, weight = (
+        log_target - log_jacobian - em.expect(components, z)[0],
+        np.exp(log_weight - log_sum_exp(log_weight)),
+    )
+    order = np.argsort(excess)
+    thin = np.flatnonzero(excess > excess[order[np.searchsorted(weight[order].cumsum(), 0.5)]] + THIN)
+    share = min(1.2 * np.sqrt(weight[thin].sum()), MOST_COVER_WEIGHT)
+    # A walker that stuck has left many copies of one point.
+    thin = thin[np.unique(log_target[thin], return_index=True)[1]]
+    if share < 0.02 or len(thin) < 10 * u.shape[1]:
+        return components
+    chosen = thin[resample(log_weight[thin] / 2, fold[thin], COVER_DRAWS, len(thin), np.random.default_rng(task.seed))]
+    data = Folded(z[chosen], fold[chosen])
+    if not data.usable:
+        return components
+    cover = data.polished(data.grown(data.single(), 5, max(1, task.most_components // 2), 0.03))
+    return components.joined(Components(cover.weight * share / (1 - share), cover.mean, cover.root * 1.1))
 
 
 def with_tails(components: Components, dof: float) -> Components:

@@ -1,6 +1,7 @@
 """Mixtures of Student-t components, stacked so that one call serves a row of walkers for each chain."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import lgamma, log, pi
 from typing import NamedTuple
 
@@ -41,52 +42,30 @@ def choose(cumulative: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return (cumulative < uniform[..., None] * cumulative[..., -1:]).sum(axis=-1)
 
 
-class Mixture(NamedTuple):
+def _log_constant(dof: float, ndim: int) -> float:
+    return lgamma((dof + ndim) / 2) - lgamma(dof / 2) - ndim / 2 * log(dof * pi)
+
+
+@dataclass
+class Mixture:
     """The first axis is the chain, and meets the row axis of points shaped (row, replica, d)."""
 
     dof: np.ndarray
-    centre: np.ndarray
     cumulative_weight: np.ndarray
     mean: np.ndarray
-    # The roots of all components side by side, and likewise their inverses, with a last row for the means.
-    colour: np.ndarray
-    whiten: np.ndarray
     log_peak: np.ndarray
-
-    @classmethod
-    def of(cls, mixtures: Sequence[Components], dof: float) -> "Mixture":
-        weight, mean, root = (padded(field) for field in zip(*mixtures, strict=True))
-        chains, count, ndim = mean.shape
-        weight /= weight.sum(axis=1, keepdims=True)
-        root[weight == 0] = np.eye(ndim)
-        # Columns may differ in scale by any factor, so they are brought to one before inverting.
-        scale = np.abs(root).max(axis=2, keepdims=True)
-        inverse = np.linalg.inv(root / scale) / scale.swapaxes(2, 3)
-        centre = weight[:, None] @ mean
-        whiten = np.concatenate([inverse, (centre - mean)[:, :, None] @ inverse], axis=2)
-        log_volume = np.linalg.slogdet(root / scale)[1] + np.log(scale).sum(axis=(2, 3))
-        log_constant = lgamma((dof + ndim) / 2) - lgamma(dof / 2) - ndim / 2 * log(dof * pi)
-        return cls(
-            np.full((chains, 1, 1), float(dof)),
-            centre,
-            weight.cumsum(axis=1)[:, None],
-            mean,
-            np.ascontiguousarray(root.swapaxes(1, 2)).reshape(chains, ndim, count * ndim),
-            np.ascontiguousarray(whiten.transpose(0, 2, 3, 1)).reshape(chains, ndim + 1, ndim * count),
-            (np.log(weight) + log_constant - log_volume)[:, None],
-        )
 
     def distances(self, z: np.ndarray) -> np.ndarray:
         """The squared Mahalanobis distance to each component."""
-        rows, replicas, ndim = z.shape
-        centred = np.ones((rows, replicas, ndim + 1))
-        np.subtract(z, self.centre, out=centred[..., :ndim])
-        white = (centred @ self.whiten).reshape(rows, replicas, ndim, -1)
-        return np.einsum("rndk,rndk->rnk", white, white)
+        raise NotImplementedError
+
+    def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
+        """White noise given the shape of each walker's component."""
+        raise NotImplementedError
 
     def log_terms(self, distances: np.ndarray) -> np.ndarray:
         """Each component's log weight plus log density."""
-        dof = float(self.dof[0, 0, 0])
+        dof = float(self.dof[0])
         terms = distances * (1 / dof)
         terms += 1
         np.log(terms, out=terms)
@@ -98,9 +77,79 @@ class Mixture(NamedTuple):
         return log_sum_exp(self.log_terms(self.distances(z)))
 
     def mean_of(self, component: np.ndarray) -> np.ndarray:
-        return self.mean[np.arange(len(self.mean))[:, None], component]
+        return _of_component(self.mean, component)
+
+
+def _of_component(values: np.ndarray, component: np.ndarray) -> np.ndarray:
+    return values[np.arange(len(values))[:, None], component]
+
+
+@dataclass
+class DenseMixture(Mixture):
+    centre: np.ndarray
+    root: np.ndarray
+    # The inverse roots of all components side by side, with a last row that takes off their means.
+    whiten: np.ndarray
+
+    @classmethod
+    def of(cls, mixtures: Sequence[Components], dof: float) -> "DenseMixture":
+        weight, mean, root = (padded(field) for field in zip(*mixtures, strict=True))
+        chains, count, ndim = mean.shape
+        weight /= weight.sum(axis=1, keepdims=True)
+        root[weight == 0] = np.eye(ndim)
+        # Columns may differ in scale by any factor, so they are brought to one before inverting.
+        scale = np.abs(root).max(axis=2, keepdims=True)
+        inverse = np.linalg.inv(root / scale) / scale.swapaxes(2, 3)
+        centre = weight[:, None] @ mean
+        whiten = np.concatenate([inverse, (centre - mean)[:, :, None] @ inverse], axis=2)
+        whiten = np.ascontiguousarray(whiten.transpose(0, 2, 3, 1)).reshape(chains, ndim + 1, ndim * count)
+        log_volume = np.linalg.slogdet(root / scale)[1] + np.log(scale).sum(axis=(2, 3))
+        log_peak = np.log(weight) + _log_constant(dof, ndim) - log_volume
+        cumulative = weight.cumsum(axis=1)[:, None]
+        return cls(np.full(chains, float(dof)), cumulative, mean, log_peak[:, None], centre, root, whiten)
+
+    def distances(self, z: np.ndarray) -> np.ndarray:
+        rows, replicas, ndim = z.shape
+        centred = np.ones((rows, replicas, ndim + 1))
+        np.subtract(z, self.centre, out=centred[..., :ndim])
+        white = (centred @ self.whiten).reshape(rows, replicas, ndim, -1)
+        return np.einsum("rndk,rndk->rnk", white, white)
 
     def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
-        """White noise given the shape of each walker's component."""
-        every = (noise @ self.colour).reshape(component.size, -1, noise.shape[2])
-        return every[np.arange(component.size), component.ravel()].reshape(noise.shape)
+        count, ndim = self.mean.shape[1:]
+        # Whichever is less work: to fetch each walker's root, or to apply every root to whole rows.
+        if count > ndim:
+            return (noise[..., None, :] @ _of_component(self.root, component))[..., 0, :]
+        every = noise[:, None] @ self.root
+        return every[np.arange(len(noise))[:, None], component, np.arange(noise.shape[1])]
+
+
+@dataclass
+class AlignedMixture(Mixture):
+    """Components whose axes all chains share. `along` and `width` are their centres and widths along those axes."""
+
+    along: np.ndarray
+    width: np.ndarray
+    # Not stacked by chain: each component's axes side by side, for points standardised by `centre` and `spread`.
+    axes: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @staticmethod
+    def arrays(weight: np.ndarray, along: np.ndarray, width: np.ndarray, dof: float, **shared: np.ndarray) -> dict:
+        """The fields that are stacked by chain."""
+        chains, count, ndim = along.shape
+        weight, axes = weight / weight.sum(axis=1, keepdims=True), shared["axes"].reshape(ndim, count, ndim)
+        mean = (along.swapaxes(0, 1) @ axes.transpose(1, 2, 0)).swapaxes(0, 1) * shared["spread"] + shared["centre"]
+        log_peak = np.log(weight) + _log_constant(dof, ndim) - np.log(width * shared["spread"]).sum(axis=2)
+        common = Mixture(np.full(chains, dof), weight.cumsum(axis=1)[:, None], mean.copy(), log_peak[:, None])
+        return vars(common) | {"along": along, "width": width}
+
+    def distances(self, z: np.ndarray) -> np.ndarray:
+        along = (((z - self.centre) / self.spread) @ self.axes).reshape(*z.shape[:2], -1, z.shape[2])
+        return (((along - self.along[:, None]) / self.width[:, None]) ** 2).sum(axis=-1)
+
+    def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
+        chosen = component[..., None, None] == np.arange(self.mean.shape[1])[:, None]
+        along = chosen * (noise * _of_component(self.width, component))[..., None, :]
+        return (along.reshape(*noise.shape[:2], -1) @ self.axes.T) * self.spread

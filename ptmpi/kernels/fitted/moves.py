@@ -1,7 +1,7 @@
 """The moves of `auto`. In a scan, the cold walkers all make one kind of move, and so do the hot ones."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,14 +9,16 @@ from ptmpi.core.points import Walkers
 from ptmpi.kernels.base import take_turns
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.bend import Bend
-from ptmpi.kernels.fitted.mixture import Mixture, choose, log_sum_exp
+from ptmpi.kernels.fitted.margins import Margins
+from ptmpi.kernels.fitted.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
+from ptmpi.kernels.fitted.warp import Warp
 from ptmpi.kernels.metropolis import Offer, Proposal
 from ptmpi.model import Model
 from ptmpi.model.names import mask_of
 from ptmpi.storage.info import PRIOR_MOVE
 
 INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, PRIOR = range(6)
-Stacked = TypeVar("Stacked", Mixture, Bend)
+GROUPS = {"cold": slice(1), "hot": slice(1, None)}
 
 
 class Step(NamedTuple):
@@ -53,7 +55,8 @@ class FittedMoves(Proposal):
             x[rows], log_ratio[rows] = step.x.reshape(group.x.shape), np.ravel(step.here - step.there)
             if name == "cold" and move == INDEPENDENT:
                 log_densities = np.full((len(walkers), 2), np.nan)
-                log_densities[rows, 0], log_densities[rows, 1] = np.ravel(step.here), np.ravel(step.there)
+                # NaN marks a point that the warp cannot reach: one that is never proposed, or has no posterior.
+                log_densities[rows] = np.fmax(np.column_stack([np.ravel(step.here), np.ravel(step.there)]), -1e300)
         if walkers.rows.stop == walkers.layout.rows:
             hottest = slice(-walkers.layout.replicas, None)
             x[hottest] = self.model.draw_prior(walkers.layout.replicas, walkers.random.shared("prior"))
@@ -70,11 +73,16 @@ class _Group:
         self.x, self.ndim = walkers.by_row(walkers.x), walkers.ndim
         self.cut = state["cut"][self.chains]
 
-    def stacked(self, kind: type[Stacked], name: str) -> Stacked:
-        return kind(**{field: values[self.chains] for field, values in self.state[name].items()})
+    def mixture(self, name: str) -> Mixture:
+        frames = self.proposal.state.get("frames")
+        return AlignedMixture(**self._mine(name), **frames) if frames else DenseMixture(**self._mine(name))
 
-    def fit(self) -> tuple[Mixture, Bend | None]:
-        return self.stacked(Mixture, "mixture"), self.stacked(Bend, "bend") if self.state["bend"] else None
+    def fit(self) -> tuple[Mixture, Warp]:
+        margins, bend = self._mine("margins"), self._mine("bend")
+        return self.mixture("mixture"), Warp(Margins(**margins) if margins else None, Bend(**bend) if bend else None)
+
+    def _mine(self, name: str) -> dict[str, np.ndarray]:
+        return {field: values[self.chains] for field, values in self.state[name].items()}
 
     def uniform(self, purpose: str, *shape: int) -> np.ndarray:
         return self.walkers.by_row(self.random.uniform(purpose, *shape))
@@ -85,23 +93,23 @@ class _Group:
     def chi_square(self, dof: float) -> np.ndarray:
         return self.walkers.by_row(self.random.chi_square("tail", dof))
 
-    def forward(self, bend: Bend | None) -> tuple[np.ndarray, np.ndarray | float]:
+    def forward(self, warp: Warp) -> tuple[np.ndarray, np.ndarray | float]:
         u, log_jacobian = self.proposal.chart.forward(self.x, self.cut)
-        z, bent = bend.forward(u) if bend else (u, 0.0)
-        return z, log_jacobian + bent
+        z, warping = warp.forward(u)
+        return z, log_jacobian + warping
 
-    def backward(self, z: np.ndarray, bend: Bend | None) -> tuple[np.ndarray, np.ndarray | float]:
-        u, bent = bend.backward(z) if bend else (z, 0.0)
+    def backward(self, z: np.ndarray, warp: Warp) -> tuple[np.ndarray, np.ndarray | float]:
+        u, warping = warp.backward(z)
         x, log_jacobian = self.proposal.chart.backward(u, self.cut)
-        return x, log_jacobian + bent
+        return x, log_jacobian + warping
 
 
-def _draw_afresh(group: _Group, mixture: Mixture, bend: Bend | None) -> Step:
-    dof, (z, here) = float(mixture.dof[0, 0, 0]), group.forward(bend)
+def _draw_afresh(group: _Group, mixture: Mixture, warp: Warp) -> Step:
+    dof, (z, here) = float(mixture.dof[0]), group.forward(warp)
     component = choose(mixture.cumulative_weight, group.uniform("component"))
     noise = group.noise() * np.sqrt(dof / group.chi_square(dof))[..., None]
     new = mixture.mean_of(component) + mixture.coloured(noise, component)
-    x, there = group.backward(new, bend)
+    x, there = group.backward(new, warp)
     return Step(x, here + mixture.log_density(z), there + mixture.log_density(new))
 
 
@@ -111,13 +119,13 @@ def _independent(group: _Group) -> Step:
 
 def _scouted(group: _Group) -> Step:
     """A draw from the scouts' modes, which keeps open the way to any mode that the fit has dropped."""
-    return _draw_afresh(group, group.stacked(Mixture, "scouted"), None)
+    return _draw_afresh(group, group.mixture("scouted"), Warp())
 
 
 def _crank_nicolson(group: _Group) -> Step:
     """A step that is reversible for the mixture: the component and its t scale are drawn given the point."""
-    mixture, bend = group.fit()
-    dof, (z, here) = float(mixture.dof[0, 0, 0]), group.forward(bend)
+    mixture, warp = group.fit()
+    dof, (z, here) = float(mixture.dof[0]), group.forward(warp)
     distances = mixture.distances(z)
     terms = mixture.log_terms(distances)
     density, chance = log_sum_exp(terms), group.uniform("choices", 2)
@@ -128,17 +136,17 @@ def _crank_nicolson(group: _Group) -> Step:
     size = np.minimum(group.state["crank_step"][group.chains, None] * np.exp(chance[..., 1] - 0.5), 1)
     mean, noise = mixture.mean_of(component), group.noise() * (size * scale)[..., None]
     new = mean + np.sqrt(1 - size**2)[..., None] * (z - mean) + mixture.coloured(noise, component)
-    x, there = group.backward(new, bend)
+    x, there = group.backward(new, warp)
     return Step(x, here + density, there + mixture.log_density(new))
 
 
 def _random_walk(group: _Group) -> Step:
     """Symmetric steps over a wide spread of sizes, which work however wrong the fit is."""
-    mixture, bend = group.fit()
-    (z, here), chance = group.forward(bend), group.uniform("choices", 2)
+    mixture, warp = group.fit()
+    (z, here), chance = group.forward(warp), group.uniform("choices", 2)
     component = choose(mixture.cumulative_weight, chance[..., 0])
     size = group.state["walk_step"][group.chains, None] * np.exp(1 - 5 * chance[..., 1] ** 2)
-    x, there = group.backward(z + mixture.coloured(group.noise() * size[..., None], component), bend)
+    x, there = group.backward(z + mixture.coloured(group.noise() * size[..., None], component), warp)
     return Step(x, here, there)
 
 

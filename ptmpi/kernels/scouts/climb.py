@@ -28,16 +28,17 @@ class Wave:
     stiffness: np.ndarray
     calm: np.ndarray
     steps: np.ndarray
+    restarts: np.ndarray
 
     @classmethod
     def launch(cls, v: np.ndarray, terrain: Terrain) -> "Wave":
         (count, ndim), height = v.shape, terrain.height(v)
         slope = terrain.slope(v, height, np.full(v.shape, 1e-6))
-        counters = np.zeros((2, count), int)
+        counters = np.zeros((3, count), int)
         wave = cls(v, height, slope, np.tile(np.eye(ndim), (count, 1, 1)), np.ones(v.shape), *counters)
         return wave.take(np.isfinite(height))
 
-    def take(self, chosen: np.ndarray) -> "Wave":
+    def take(self, chosen: np.ndarray | int) -> "Wave":
         return Wave(**{name: values[chosen] for name, values in vars(self).items()})
 
     @property
@@ -63,6 +64,14 @@ class Wave:
             differences = np.clip(1e-3 / np.sqrt(self.stiffness[rows]), 1e-13, 1e-4)
             self.slope[rows] = terrain.slope(self.v[rows], self.height[rows], differences)
             self._learn(rows, step, old - self.slope[rows], length[:, None] * old)
+
+    def climb_on(self, row: int, covariance: np.ndarray) -> bool:
+        """Set a scout going again if a measured `covariance` shows that its own had stopped it short."""
+        if self.restarts[row] >= 2 or self.slope[row] @ covariance @ self.slope[row] < 0.2:
+            return False
+        self.covariance[row], self.calm[row], self.steps[row] = covariance, 0, 0
+        self.restarts[row] += 1
+        return True
 
     def _learn(self, rows: np.ndarray, step: np.ndarray, change: np.ndarray, expected: np.ndarray) -> None:
         """The BFGS update, with Powell's damping where the slope fell by much less than `expected`."""

@@ -8,7 +8,6 @@ from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import Components, log_sum_exp
 from ptmpi.kernels.scouts.terrain import Terrain
 
-MOST_COMPONENTS = 32
 BROAD_WEIGHT = 0.05
 # Differences for the curvature are sized to lose about this many nats: far above rounding, and still near the peak.
 DROP = 0.05
@@ -61,20 +60,29 @@ class Modes(NamedTuple):
         chart.unroll(offsets, -chart.period / 2)
         return ((offsets / self.prior_spread @ self.axes) ** 2 * self.precision[:, None]).sum(axis=2)
 
-    def tempered(self, beta: float) -> Components:
-        """The modes at β, with precision βH plus the prior's, and a last component as broad as the prior."""
-        broad = Components(np.array([BROAD_WEIGHT]), self.prior_centre[None].copy(), np.diag(self.prior_spread)[None])
-        if not len(self.mean):
-            return broad
-        modes = self.take(np.argsort(-self.log_masses(beta))[:MOST_COMPONENTS])
-        precision = beta * (modes.precision - 1) + 1
-        offset = np.einsum("mi,mij->mj", (modes.mean - self.prior_centre) / self.prior_spread, modes.axes)
-        offset = np.einsum("mj,mij->mi", offset * (beta * modes.precision / precision - 1), modes.axes)
-        root = (modes.axes / np.sqrt(precision)[:, None]).swapaxes(1, 2) * self.prior_spread
-        # Laplace's weights can be far off, so they are evened out.
-        evened = modes.log_masses(beta) / 2
-        weight = np.exp(evened - log_sum_exp(evened)) + 0.1 / len(evened)
-        return Components(weight, modes.mean + offset * self.prior_spread, root).joined(broad)
+    def heaviest(self, beta: float, most: int) -> "Modes":
+        return self.take(np.argsort(-self.log_masses(beta))[:most])
+
+    def along_axes(self, beta: float, evened: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each mode's weight at β, and its centre and widths along its axes: its precision is βH plus the prior's.
+
+        Laplace's weights can be far off, so by default they are `evened` out.
+        """
+        precision, masses = beta * (self.precision - 1) + 1, self.log_masses(beta) / (1 + evened)
+        weight = np.exp(masses - log_sum_exp(masses)) + evened * 0.1 / len(masses) if len(masses) else masses
+        return weight, self._peaks() * (beta * self.precision / precision), precision**-0.5
+
+    def tempered(self, beta: float, most: int = 24, evened: bool = True) -> Components:
+        """The heaviest modes at β, and a last component as broad as the prior."""
+        modes = self.heaviest(beta, most)
+        weight, centre, width = modes.along_axes(beta, evened)
+        mean = modes.mean + np.einsum("mj,mij->mi", centre - modes._peaks(), modes.axes) * self.prior_spread
+        root = (modes.axes * width[:, None]).swapaxes(1, 2) * self.prior_spread
+        broad = Components(np.array([BROAD_WEIGHT]), self.prior_centre[None], np.diag(self.prior_spread)[None])
+        return Components(weight, mean, root).joined(broad)
+
+    def _peaks(self) -> np.ndarray:
+        return np.einsum("mi,mij->mj", (self.mean - self.prior_centre) / self.prior_spread, self.axes)
 
 
 def hessian_at(v: np.ndarray, covariance: np.ndarray, terrain: Terrain, affordable: float) -> np.ndarray:
