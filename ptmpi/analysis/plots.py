@@ -91,7 +91,7 @@ def corner(result: Result, parameters: list[str]) -> Picture:
     names = parameters or slowest(result, CORNER_PARAMETERS)
     count, side = len(names), min(WIDTH, 2.0 + 1.6 * len(names))
     figure = Picture((side, side))
-    margin, width = 0.95 / side, NARROW_LABEL if count > 4 else WIDE_LABEL
+    margin, width = 1.0 / side, NARROW_LABEL if count > 4 else WIDE_LABEL
     grid = figure.add_gridspec(count, count, left=margin, bottom=margin, right=0.98, top=0.97, wspace=0.08, hspace=0.08)
     binned = [_binned(result, name) for name in names]
     for row, (y, y_edges) in enumerate(binned):
@@ -107,6 +107,7 @@ def corner(result: Result, parameters: list[str]) -> Picture:
                 axes.yaxis.set_major_locator(_ticks(result, names[row]))
             axes.xaxis.set_major_locator(_ticks(result, names[column]))
             axes.tick_params(labelbottom=row == count - 1, labelleft=column == 0, labelsize=8)
+            axes.tick_params("x", labelrotation=45 if count > 4 else 0)
             if row == count - 1:
                 axes.set_xlabel(_label(names[column], width))
             else:
