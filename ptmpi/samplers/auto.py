@@ -1,5 +1,6 @@
 """The default sampler. docs/auto.md explains it."""
 
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from ptmpi.kernels.fitted.moves import INDEPENDENT, FittedMoves
 from ptmpi.kernels.fitted.tuner import FitTuner
 from ptmpi.kernels.metropolis import Metropolis
 from ptmpi.kernels.scouts.search import Scouts, SurveyStart
+from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.registry import SamplerOptions, named
 from ptmpi.tempering.pacing import Pacing
 from ptmpi.tempering.spacing import LadderTuner, PriorLadder
@@ -42,5 +44,6 @@ def auto(options: AutoOptions) -> Sampler:
         search=scouts,
         tuners=(LadderTuner(ladder), FitTuner(moves, scouts), pacing),
         schedule=Schedule(first_round=12, growth=1.4, least_scans=0, least_scans_per_parameter=0, frozen_share=0.03),
+        adjustments=(partial(with_trajectories, scouts, moves.moves[INDEPENDENT]),),
         default_replicas=_replicas,
     )

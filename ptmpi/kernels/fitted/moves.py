@@ -1,6 +1,6 @@
 """The moves of `auto`. In a scan, the cold walkers all make one kind of move, and so do the hot ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from ptmpi.model import Model
 from ptmpi.model.names import mask_of
 from ptmpi.storage.info import PRIOR_MOVE
 
-INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, PRIOR = range(6)
+INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, RELABEL, PRIOR = range(7)
 GROUPS = {"cold": slice(1), "hot": slice(1, None)}
 
 
@@ -32,7 +32,7 @@ class Step(NamedTuple):
 class FittedMoves(Proposal):
     """`state` holds a dict for the cold chain and one for the hot chains, as `FitTuner` makes them."""
 
-    moves = ("independent", "Crank-Nicolson", "random walk", "difference", "scouted", PRIOR_MOVE)
+    moves = ("independent", "Crank-Nicolson", "random walk", "difference", "scouted", "relabel", PRIOR_MOVE)
     weighs_draws = True
 
     def __init__(self, groups: Sequence[Sequence[str]] = ()) -> None:
@@ -169,4 +169,9 @@ def _difference(group: _Group) -> Step:
     return Step(group.x + step * moved)
 
 
-MOVES: tuple[Callable[[_Group], Step], ...] = (_independent, _crank_nicolson, _random_walk, _difference, _scouted)
+def _relabel(group: _Group) -> Step:
+    table = group.proposal.state["relabellings"]
+    return Step(np.take_along_axis(group.x, table[(group.uniform("choices") * len(table)).astype(int)], axis=-1))
+
+
+MOVES = (_independent, _crank_nicolson, _random_walk, _difference, _scouted, _relabel)

@@ -1,5 +1,7 @@
 """Refits each chain's proposal after a round, and shares the scans out among the moves."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup, State, Tuner
@@ -8,6 +10,7 @@ from ptmpi.kernels.fitted.aligned_fitter import AlignedFitter
 from ptmpi.kernels.fitted.dense_fitter import DenseFitter
 from ptmpi.kernels.fitted.moves import CRANK_NICOLSON, GROUPS, INDEPENDENT, RANDOM_WALK, FittedMoves
 from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.kernels.scouts.symmetry import relabellings
 from ptmpi.model import Model
 from ptmpi.tempering.starts import nearest_chains
 
@@ -18,12 +21,13 @@ ARCHIVE_SIZE = 64
 # The least share of scans for each move but the prior's, whatever it seems to be worth.
 LEAST_WEIGHTS = np.array([0.1, 0.025, 0.02, 0.02, 0.015])
 FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.05, 0.0])
+RELABEL_WEIGHT = 0.02
 STEP_ACCEPTANCE = 0.3
 
 
 class FitTuner(Tuner):
     def __init__(self, proposal: FittedMoves, scouts: Scouts) -> None:
-        self.proposal = proposal
+        self.proposal, self.scouts = proposal, scouts
         self.fitters = DenseFitter(scouts), AlignedFitter(scouts)
 
     def bind(self, model: Model) -> None:
@@ -44,7 +48,13 @@ class FitTuner(Tuner):
         # The chain at β = 0 makes none of these moves, so it has nothing to hand on.
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
         rates = np.array([report.acceptance[move] for move in self.proposal.moves[:3]])[:, old]
-        fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
+        table = relabellings(self.scouts.swaps(self.proposal.chart), rng)
+        if len(table):
+            # A relabelled draw is as good as the draw, and teaches the fit that twin modes weigh the same.
+            report = replace(report, history=report.history[np.arange(len(report.history))])
+            x = report.history.x
+            x[:] = np.take_along_axis(x, table[rng.integers(len(table), size=x.shape[:2])], axis=2)
+        fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng) | {"relabellings": table}
 
         archives = []
         for chain in old:
@@ -53,7 +63,9 @@ class FitTuner(Tuner):
         crank_step, walk_step = self.state["crank_step"][old], self.state["walk_step"][old]
         self.state["crank_step"] = np.minimum(_retuned(crank_step, rates[CRANK_NICOLSON]), 0.8)
         self.state["walk_step"] = np.minimum(_retuned(walk_step, rates[RANDOM_WALK]), 3)
-        self._install(setup, fit, np.array(archives), _move_weights(rates, crank_step, setup.model.ndim))
+        weights = _move_weights(rates, crank_step, setup.model.ndim)
+        weights = np.column_stack([weights, np.full(len(weights), RELABEL_WEIGHT * bool(len(table)))])
+        self._install(setup, fit, np.array(archives), weights)
 
     def _install(self, setup: Setup, fit: State, archives: np.ndarray, weights: np.ndarray) -> None:
         for name, chains in GROUPS.items():

@@ -45,6 +45,11 @@ class Wave:
     def climbing(self) -> np.ndarray:
         return (self.calm < CALM_STEPS) & (self.steps < 60 + 6 * self.v.shape[1])
 
+    @property
+    def at_peak(self) -> bool:
+        """Of one scout: whether it stopped on level ground, rather than at a wall or for lack of steps."""
+        return bool(self.calm >= CALM_STEPS and (self.slope**2 / self.stiffness).sum() < 0.1)
+
     def climb(self, terrain: Terrain) -> None:
         """One step for each scout that has not arrived."""
         rows = np.flatnonzero(self.climbing)
@@ -61,17 +66,22 @@ class Wave:
         self.v[rows], self.height[rows] = self.v[rows] + step, height[moved]
         if len(rows):
             old = self.slope[rows]
-            differences = np.clip(1e-3 / np.sqrt(self.stiffness[rows]), 1e-13, 1e-4)
-            self.slope[rows] = terrain.slope(self.v[rows], self.height[rows], differences)
+            self._measure_slope(rows, terrain)
             self._learn(rows, step, old - self.slope[rows], length[:, None] * old)
 
-    def climb_on(self, row: int, covariance: np.ndarray) -> bool:
+    def climb_on(self, row: int, covariance: np.ndarray, terrain: Terrain) -> bool:
         """Set a scout going again if a measured `covariance` shows that its own had stopped it short."""
         if self.restarts[row] >= 2 or self.slope[row] @ covariance @ self.slope[row] < 0.2:
             return False
         self.covariance[row], self.calm[row], self.steps[row] = covariance, 0, 0
+        self.stiffness[row] = np.linalg.pinv(covariance, rcond=1e-30, hermitian=True).diagonal()
         self.restarts[row] += 1
+        self._measure_slope(np.array([row]), terrain)
         return True
+
+    def _measure_slope(self, rows: np.ndarray, terrain: Terrain) -> None:
+        differences = np.clip(1e-3 / np.sqrt(self.stiffness[rows]), 1e-13, 1e-4)
+        self.slope[rows] = terrain.slope(self.v[rows], self.height[rows], differences)
 
     def _learn(self, rows: np.ndarray, step: np.ndarray, change: np.ndarray, expected: np.ndarray) -> None:
         """The BFGS update, with Powell's damping where the slope fell by much less than `expected`."""

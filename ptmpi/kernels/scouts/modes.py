@@ -47,6 +47,16 @@ class Modes(NamedTuple):
         row = mean[None], point.log_likelihood, point.log_prior - log_jacobian, precision[None], axes[None]
         return Modes(*self[:2], *(np.concatenate(pair) for pair in zip(self[2:], row, strict=True)))
 
+    def with_twins(self, hessian: np.ndarray, swaps: np.ndarray, most: int, terrain: Terrain) -> "Modes":
+        """With up to `most` relabelled copies of the last mode, whose `hessian` this is."""
+        modes, peak, orders = self, self.mean[-1], [np.arange(len(hessian))]
+        for order in orders:
+            for twin in order[swaps]:
+                if len(orders) <= most and not modes.holds(peak[None, twin], terrain.chart).any():
+                    modes = modes.with_mode(peak[twin], hessian[np.ix_(twin, twin)], terrain)
+                    orders.append(twin)
+        return modes
+
     def take(self, chosen: np.ndarray) -> "Modes":
         return Modes(*self[:2], *(values[chosen] for values in self[2:]))
 
@@ -54,10 +64,26 @@ class Modes(NamedTuple):
         """Laplace's estimates, up to a constant."""
         return beta * self.log_likelihood + self.log_prior - np.log(beta * (self.precision - 1) + 1).sum(axis=1) / 2
 
-    def distances(self, u: np.ndarray, chart: Chart) -> np.ndarray:
-        """Squared Mahalanobis distances, as (mode, point)."""
+    def heights(self, terrain: Terrain) -> np.ndarray:
+        return self.log_prior + self.log_likelihood + np.log(terrain.stretch(self.mean)).sum(axis=1)
+
+    def holds(self, u: np.ndarray, chart: Chart) -> np.ndarray:
+        """Which points lie in the heart of which mode, as (mode, point)."""
+        return self._distances(self._offsets(u, chart)) < 3 + u.shape[1] / 2
+
+    def slopes_up_from(self, u: np.ndarray, height: float, terrain: Terrain) -> bool:
+        """Whether the straight way from a point to its nearest mode only rises, so that the point is no other peak."""
+        offsets = self._offsets(u[None], terrain.chart)
+        nearest = self._distances(offsets).argmin()
+        way = terrain.height_at(u - np.array([0.03, 0.15, 0.4, 0.7])[:, None] * offsets[nearest])
+        return bool((np.diff([height, *way, self.heights(terrain)[nearest]]) > 0).all())
+
+    def _offsets(self, u: np.ndarray, chart: Chart) -> np.ndarray:
         offsets = u - self.mean[:, None]
         chart.unroll(offsets, -chart.period / 2)
+        return offsets
+
+    def _distances(self, offsets: np.ndarray) -> np.ndarray:
         return ((offsets / self.prior_spread @ self.axes) ** 2 * self.precision[:, None]).sum(axis=2)
 
     def heaviest(self, beta: float, most: int) -> "Modes":

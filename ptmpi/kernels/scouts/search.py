@@ -7,9 +7,11 @@ import numpy as np
 from ptmpi.core.layout import Layout
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
+from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import DenseMixture, log_sum_exp
 from ptmpi.kernels.scouts.climb import Wave
 from ptmpi.kernels.scouts.modes import Modes, hessian_at
+from ptmpi.kernels.scouts.symmetry import find_swaps
 from ptmpi.kernels.scouts.terrain import Terrain
 from ptmpi.model import Model
 from ptmpi.tempering.starts import Start
@@ -43,7 +45,7 @@ class Scouts(Search):
         modes = Modes.none(self._terrain_for(setup))
         self.state = {"modes": modes._asdict(), "survey": survey.table, "wave": {}, "from_prior": True}
         self.state.update(sent=0, sent_at_news=0, spent=0, quiet_rounds=0, wave_size=1, unseen=0, low_peaks=np.empty(0))
-        self.state["mostly_feasible"] = mostly_feasible
+        self.state.update(mostly_feasible=mostly_feasible, swaps=find_swaps(survey, setup))
         # Good draws go first, since a small budget may allow no others.
         x = survey.x[np.argsort(-survey.log_density())[:: max(1, len(survey) // 32)]]
         x = x if setup.start is None else np.concatenate([setup.start[:4], x])
@@ -57,6 +59,11 @@ class Scouts(Search):
     def survey(self) -> Points:
         """The feasible prior draws that the first scouts were chosen from."""
         return Points(self.state["survey"], self._model.ndim, len(self._model.extras))
+
+    def swaps(self, chart: Chart) -> np.ndarray:
+        """The relabellings that lead from the heaviest mode to another."""
+        best, swaps = self.modes.heaviest(1.0, 1), self.state["swaps"]
+        return swaps[~best.holds(best.mean[0][swaps], chart)[0]] if len(best.mean) else swaps[:0]
 
     @property
     def busy(self) -> bool:
@@ -159,9 +166,7 @@ class Scouts(Search):
     def _is_known(self, wave: Wave, terrain: Terrain) -> np.ndarray:
         """Which scouts stand in the heart of a known mode, and no higher than its peak."""
         modes, u = self.modes, terrain.charted(wave.v)
-        peaks = modes.log_prior + modes.log_likelihood + np.log(terrain.stretch(modes.mean)).sum(axis=1)
-        near = modes.distances(u, terrain.chart) < 3 + u.shape[1] / 2
-        return (near & (wave.height < peaks[:, None] + 1)).any(axis=0)
+        return (modes.holds(u, terrain.chart) & (wave.height < modes.heights(terrain)[:, None] + 1)).any(axis=0)
 
     def _examine(self, wave: Wave, row: int, terrain: Terrain) -> bool:
         """Keep a scout's peak as a mode, if it could matter. False if it was no peak, and the scout climbs on."""
@@ -169,11 +174,12 @@ class Scouts(Search):
         u, allowance, reserve = terrain.charted(scout.v), self._allowance(setup), 0.03 * setup.goal.evaluations
         stretch = terrain.stretch(u)
         if len(modes.mean):
+            if allowance < -reserve or modes.slopes_up_from(u, scout.height, terrain):
+                return True
             log_volume = np.linalg.slogdet(scout.covariance)[1] / 2 + np.log(stretch / modes.prior_spread).sum()
-            rough_mass = scout.height - np.log(stretch).sum() + min(0, log_volume)
-            if rough_mass < modes.log_masses().max() - 8 - len(u) / 4 or allowance < -reserve:
+            if scout.height - np.log(stretch).sum() + min(0, log_volume) < modes.log_masses().max() - 8 - len(u) / 4:
                 # Too low to keep, so it is known again by its height alone.
-                if not (np.abs(self.state["low_peaks"] - scout.height) < 0.05).any():
+                if scout.at_peak and not (np.abs(self.state["low_peaks"] - scout.height) < 0.05).any():
                     self.state["low_peaks"] = np.append(self.state["low_peaks"], scout.height)
                     self.state["unseen"] += 1
                 return True
@@ -182,14 +188,14 @@ class Scouts(Search):
             return True
         modes = modes.with_mode(u, hessian, terrain)
         root = modes.axes[-1] / np.sqrt(modes.precision[-1]) * (modes.prior_spread / stretch)[:, None]
-        if allowance > 0 and wave.climb_on(row, root @ root.T):
+        if allowance > 0 and wave.climb_on(row, root @ root.T, terrain):
             return False
-        masses = modes.log_masses()
+        masses, most = modes.log_masses(), min(MOST_MODES, max(4, 2**23 // len(u) ** 2))
         self.state["unseen"] += 1
         if masses[-1] > log_sum_exp(masses) + np.log(NEWS_SHARE):
             self.state.update(sent_at_news=self.state["sent"], quiet_rounds=0)
-        best = np.argsort(-masses)[: min(MOST_MODES, max(4, 2**23 // len(u) ** 2))]
-        self.state["modes"] = modes.take(best[np.isfinite(masses[best])])._asdict()
+        modes = modes.with_twins(hessian, self.state["swaps"], most // 2, terrain)
+        self.state["modes"] = modes.take(np.isfinite(modes.log_masses())).heaviest(1.0, most)._asdict()
         return True
 
 
