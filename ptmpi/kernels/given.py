@@ -40,6 +40,24 @@ class Given:
             raise InputError(f"{what} = {self} must be positive and finite")
         return widths.ravel() * np.ones(model.ndim)
 
+    def root(self, model: Model) -> np.ndarray:
+        """R such that R.T @ R is the covariance that these numbers are."""
+        matrix, ndim = self.table(model, "covariance"), model.ndim
+        if np.atleast_2d(matrix).shape != (ndim, ndim):
+            raise InputError(f"covariance has shape {matrix.shape}, but {ndim} parameters need ({ndim}, {ndim})")
+        matrix = matrix.reshape(ndim, ndim)
+        if not np.isfinite(matrix).all() or not (matrix.diagonal() > 0).all():
+            raise InputError("covariance must be finite, with a positive diagonal")
+        widths = np.sqrt(matrix.diagonal())
+        correlation = matrix / widths / widths[:, None]
+        # An inverted Hessian is seldom symmetric to the last digit.
+        if np.abs(correlation - correlation.T).max() > 1e-3:
+            raise InputError("covariance must be symmetric")
+        try:
+            return np.linalg.cholesky((correlation + correlation.T) / 2).T * widths
+        except np.linalg.LinAlgError:
+            raise InputError("covariance must be positive definite") from None
+
     def describe(self) -> list:
         return self._values.ravel().tolist()
 

@@ -1,8 +1,6 @@
 """The user's own moves."""
 
 from collections.abc import Callable, Iterable
-from math import isfinite
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,7 +26,7 @@ class Jump:
     def __init__(self, propose: Callable, weight: float = 1.0, parameters: str | Iterable[str] | None = None) -> None:
         if not callable(propose):
             raise InputError(f"a Jump needs a function propose(x, beta, rng), not {propose!r}")
-        if isinstance(weight, bool) or not isinstance(weight, Real) or not (isfinite(weight) and float(weight) > 0):
+        if isinstance(weight, bool) or not isinstance(weight, int | float | np.number) or not 0 < weight < np.inf:
             raise InputError(f"a Jump's weight must be a positive number, not {weight!r}")
         self.propose, self.weight = propose, float(weight)
         self.name = getattr(propose, "__name__", type(propose).__name__).strip("<>")

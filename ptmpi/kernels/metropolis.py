@@ -8,7 +8,12 @@ from ptmpi.core.parts import Part
 from ptmpi.core.points import Walkers
 from ptmpi.core.target import Target
 from ptmpi.kernels.base import Kernel, Outcome, accept, log_target_ratio
+from ptmpi.kernels.screen import Screen
 from ptmpi.model import Model
+from ptmpi.storage.info import LOG_WEIGHT, PROPOSED_LOG_WEIGHT
+
+# Shares of scans that pass by a screen: walkers then move however wrong it is, and draws get weights for the evidence.
+UNSCREENED, UNSCREENED_FOR_WEIGHTS = 0.02, 0.1
 
 
 class Offer(NamedTuple):
@@ -28,33 +33,49 @@ class Proposal(Part):
     first_move = 0
     # With this set, offers give `log_densities`, and draws are stored with importance weights, for the evidence.
     weighs_draws = False
+    # Set by the kernel: whether a surrogate looks at the offers first.
+    screened = False
 
     def propose(self, walkers: Walkers) -> Offer:
         raise NotImplementedError
+
+    @property
+    def may_be_screened(self) -> bool:
+        return True
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         return np.ones(len(betas))
 
 
 class Metropolis(Kernel):
-    def __init__(self, proposal: Proposal) -> None:
-        self.proposal = proposal
+    def __init__(self, proposal: Proposal, screen: Screen | None = None) -> None:
+        self.proposal, self.screen = proposal, screen
 
     def bind(self, model: Model) -> None:
-        self.moves = self.proposal.moves
-        self.notes = ("log_weight", "proposed_log_weight") if self.proposal.weighs_draws else ()
+        self.moves, self.proposal.screened = self.proposal.moves, self.screen is not None
+        self.notes = (LOG_WEIGHT, PROPOSED_LOG_WEIGHT) if self.proposal.weighs_draws else ()
 
     def number_moves(self, first: int) -> None:
         self.first_move = self.proposal.first_move = first
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         offer = self.proposal.propose(walkers)
-        proposed = target.evaluate(offer.x, walkers.active)
-        notes = None
-        if offer.log_densities is not None:
+        proposed, wanted, log_ratio, notes = target.locate(offer.x), walkers.active, offer.log_ratio, None
+        if screen := self._screen_for(walkers):
+            first = screen.log_ratio(walkers, proposed, proposed.log_prior - walkers.log_prior + log_ratio)
+            wanted, log_ratio = wanted & (walkers.random.log_uniform("screen") < first), log_ratio - first
+        target.complete(proposed, wanted)
+        # A weight is unknown for an offer that was screened out, and those that pass are no fair sample.
+        if offer.log_densities is not None and not (screen and screen.state["trusted"][0]):
             notes = np.stack([walkers.log_density(), proposed.log_density()], axis=1) - offer.log_densities
-        accepted, log_ratio, *_ = accept(walkers, proposed, log_target_ratio(walkers, proposed) + offer.log_ratio)
+        accepted, log_ratio, *_ = accept(walkers, proposed, log_target_ratio(walkers, proposed) + log_ratio)
         return Outcome(accepted, log_ratio, proposed, offer.move, notes)
+
+    def _screen_for(self, walkers: Walkers) -> Screen | None:
+        if self.screen is None or not self.proposal.may_be_screened:
+            return None
+        unscreened = UNSCREENED_FOR_WEIGHTS if self.notes else UNSCREENED
+        return self.screen if walkers.random.shared("unscreened").random() >= unscreened else None
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         return self.proposal.width_factors(betas)

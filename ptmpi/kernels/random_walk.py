@@ -1,6 +1,7 @@
 """A random walk with a shape and a scale for each chain, and the tuner that learns both."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -8,31 +9,87 @@ from ptmpi.core.parts import RoundReport, ScanReport, Setup, Tuner
 from ptmpi.core.points import Walkers
 from ptmpi.kernels.given import Given
 from ptmpi.kernels.metropolis import Offer, Proposal
+from ptmpi.kernels.peaks import Peaks, main_fit
+from ptmpi.kernels.shapes import check_room_for_matrices, shortest, whitened, widths_of
+from ptmpi.kernels.steering import excess_acceptance
 from ptmpi.model import Model
+
+# For a normal target, the best steps have its shape, times this over √d (Gelman, Roberts & Gilks 1996).
+BEST_SCALE = 2.38
+# Where a surrogate makes refusals cheap, longer steps pay (Sherlock, Thiery & Golightly 2021).
+SCREENED_ACCEPTANCE = 0.1
+MOST_PERIODS = 1000
 
 
 @dataclass(eq=False)
 class RandomWalk(Proposal):
-    """Steps of scale * z @ root, z standard normal. Chain widths start as `widths` * T ** `width_exponent`."""
+    """Steps of scale * z @ root, with z standard normal, Student-t of `dof` degrees of freedom, or uniform in ±½.
+
+    The root starts as the user's `widths` or `covariance`, widened by T ** `width_exponent`; or else as the inverse
+    Hessian at the mode, if there are `peaks`. The covariance is multiplied by `scale`.
+    """
 
     widths: Given | None = None
     width_exponent: float = 0.5
-
-    moves = ("random walk",)
+    covariance: Given | None = None
+    scale: float | None = None
+    step: Literal["normal", "student", "uniform"] = "normal"
+    dof: float = 3.0
+    peaks: Peaks | None = None
+    move: str = "random walk"
 
     def bind(self, model: Model) -> None:
+        self.model, self.moves = model, (self.move,)
         self._widths = self.widths.widths(model) if self.widths else None
+        self._root = self.covariance.root(model) if self.covariance else None
 
     def prepare(self, setup: Setup) -> None:
-        widths = setup.prior_spread / 10 if self._widths is None else self._widths
-        self.state["root"] = np.tile(np.diag(widths), (len(setup.betas), 1, 1))
-        self.state["scale"] = setup.betas**-self.width_exponent
+        betas = setup.betas
+        check_room_for_matrices(len(betas), setup.model.ndim)
+        if self.peaks and not (self.widths or self.covariance):
+            root = np.array([main_fit(self.peaks, setup, beta)[1] for beta in betas])
+            scale = np.full(len(betas), np.sqrt(self.scale) if self.scale else self._fitted_scale())
+        else:
+            widths = setup.prior_spread / 10 if self._widths is None else self._widths
+            root = np.tile(np.diag(widths) if self._root is None else self._root, (len(betas), 1, 1))
+            scale = np.sqrt(self.scale or 1) * np.maximum(betas, betas[betas > 0].min()) ** -self.width_exponent
+        # A uniform step's widths are its whole extent, but a covariance is a covariance.
+        self.state.update(root=root * (np.sqrt(12) if self.step == "uniform" and not self.widths else 1), scale=scale)
+        # Round a circle, steps of any length are accepted: nothing else would stop their growth.
+        periods = (self.model.high - self.model.low) / widths_of(self.state["root"][0])
+        self.state["widest"] = float(MOST_PERIODS * periods.max()) if self.model.periodic.all() else np.inf
+
+    def _fitted_scale(self) -> float:
+        return BEST_SCALE / np.sqrt(self.model.ndim)
+
+    def best_acceptance(self, unscreened: float = 0.234) -> float:
+        return SCREENED_ACCEPTANCE if self.screened else unscreened
+
+    def rescale(self, factors: np.ndarray | float) -> None:
+        self.state["scale"] = np.minimum(self.state["scale"] * factors, self.state["widest"])
+
+    @property
+    def is_widest(self) -> np.ndarray:
+        return self.state["scale"] > self.state["widest"] / 2
 
     def propose(self, walkers: Walkers) -> Offer:
-        step = walkers.transform(walkers.random.normal("step", walkers.ndim), self.state["root"])
+        return Offer(self.moved(walkers, self.noise(walkers)))
+
+    def noise(self, walkers: Walkers) -> np.ndarray:
+        if self.step == "uniform":
+            return walkers.random.uniform("step", walkers.ndim) - 0.5
+        noise = walkers.random.normal("step", walkers.ndim)
+        if self.step == "student":
+            noise *= np.sqrt(self.dof / walkers.random.chi_square("tail", self.dof))[:, None]
+        return noise
+
+    def shaped(self, walkers: Walkers, noise: np.ndarray) -> np.ndarray:
+        step = walkers.transform(noise, self.state["root"])
         step *= self.state["scale"][walkers.chain, None]
-        step += walkers.x
-        return Offer(step)
+        return step
+
+    def moved(self, walkers: Walkers, noise: np.ndarray) -> np.ndarray:
+        return walkers.x + self.shaped(walkers, noise)
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         log_width = np.log(self.state["scale"]) + np.linalg.slogdet(self.state["root"])[1] / self.state["root"].shape[1]
@@ -44,21 +101,19 @@ class RandomWalkTuner(Tuner):
     """Steers each chain's acceptance rate every scan, and gives its steps the shape of its draws every round."""
 
     proposal: RandomWalk
+    acceptance: float | None = None
+
     every_scan = True
 
     def prepare(self, setup: Setup) -> None:
-        # The best rates for a normal target fall from 0.44 in one dimension to 0.234 (Gelman, Roberts & Gilks 1996).
-        self.state.update(rate=0.234 + 0.206 / setup.model.ndim, steps=0, change=np.inf)
+        # The best rates for a normal target fall from 0.44 in one dimension to 0.234.
+        rate = self.acceptance or self.proposal.best_acceptance(0.234 + 0.206 / setup.model.ndim)
+        self.state.update(rate=rate, steps=0, change=np.inf)
 
     def after_scan(self, scan: ScanReport) -> None:
-        mine = scan.moved & (scan.move == 0)
-        if not mine.any():
-            return
-        chains = scan.layout.chain[mine]
-        excess = np.bincount(chains, scan.probability[mine] - self.state["rate"], scan.layout.chains)
-        self.state["steps"] += 1
-        gain = 2 / np.sqrt(self.state["steps"] + 1)
-        self.proposal.state["scale"] *= np.exp(gain * excess / scan.layout.replicas)
+        if (excess := excess_acceptance(scan, self.proposal.first_move, self.state["rate"])) is not None:
+            self.state["steps"] += 1
+            self.proposal.rescale(np.exp(excess * 2 / np.sqrt(self.state["steps"] + 1)))
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         walk, ndim, growth = self.proposal.state, setup.model.ndim, []
@@ -67,7 +122,8 @@ class RandomWalkTuner(Tuner):
             moves = np.count_nonzero((x[1:] != x[:-1]).any(axis=2))
             # In units of the present step, so that no parameter's own units matter.
             root = walk["root"][chain] * walk["scale"][chain]
-            z = np.linalg.solve(root.T, (x - x.mean(axis=0)).reshape(-1, ndim).T)
+            turned = shortest(x - x[0], setup.model)
+            z = whitened((turned - turned.mean(axis=0)).reshape(-1, ndim), root).T
             covariance = z @ z.T / z.shape[1]
             if moves < 2 or not np.isfinite(covariance).all():
                 continue

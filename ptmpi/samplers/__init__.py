@@ -6,9 +6,11 @@ from ptmpi.driver.sampler import Sampler
 from ptmpi.samplers.auto import auto
 from ptmpi.samplers.bie import hierarchical, parallel
 from ptmpi.samplers.registry import BUILDERS
+from ptmpi.samplers.rise import apt, dram, imh, rwmh, slice
+from ptmpi.samplers.surmise import lmc, ptlmc
 from ptmpi.validation import unknown
 
-__all__ = ["auto", "build", "hierarchical", "parallel"]
+__all__ = ["apt", "auto", "build", "dram", "hierarchical", "imh", "lmc", "parallel", "ptlmc", "rwmh", "slice"]
 
 
 def build(name: str, /, **options: Any) -> Sampler:

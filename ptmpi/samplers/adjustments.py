@@ -4,10 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ptmpi.core.parts import walk
 from ptmpi.driver.sampler import Sampler
+from ptmpi.errors import InputError
 from ptmpi.kernels.base import Cycle
+from ptmpi.kernels.emulator import FittedScreen
+from ptmpi.kernels.hamiltonian import Hamiltonian
+from ptmpi.kernels.hamiltonian_tuner import LEAST_SHARE, HamiltonianTuner, ShareTuner
 from ptmpi.kernels.jumps import Jump, JumpProposal
 from ptmpi.kernels.metropolis import Metropolis
+from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.kernels.screen import Screen
 from ptmpi.model import Model
 
 
@@ -19,3 +26,25 @@ def with_jumps(jumps: Sequence[Jump], sampler: Sampler, model: Model) -> Sampler
         move = f"jump {jump.name}" if counts[jump.name] == 1 else f"jump {number} ({jump.name})"
         kernels.append(Metropolis(JumpProposal(jump, move)))
     return replace(sampler, kernel=Cycle(kernels, [1, *(jump.weight for jump in jumps)]))
+
+
+def with_screen(surrogate: str | None, sampler: Sampler, model: Model) -> Sampler:
+    """Delayed acceptance for each Metropolis kernel. The others need the likelihood itself in order to propose."""
+    kernels = [part for _, part in walk(sampler.kernel) if isinstance(part, Metropolis)]
+    if surrogate in ("model", "fitted") and not kernels:
+        raise InputError(f"surrogate = {surrogate!r} screens only Metropolis moves, and this {sampler.name} has none")
+    wanted = surrogate or ("model" if model.has_surrogate and kernels else "none")
+    screen = None if wanted == "none" else FittedScreen() if wanted == "fitted" else Screen()
+    for kernel in kernels:
+        kernel.screen = screen
+    return replace(sampler, tuners=(*sampler.tuners, screen)) if screen else sampler
+
+
+def with_trajectories(scouts: Scouts, rival: str, sampler: Sampler, model: Model) -> Sampler:
+    """Hamiltonian moves, if there is a gradient. They take more scans the less often the move `rival` is accepted."""
+    if not model.has_gradient or model.integer.all():
+        return sampler
+    kernel = Hamiltonian(scouts=scouts)
+    share = min(max(model.ndim / 200, LEAST_SHARE), 0.5)
+    cycle = Cycle([sampler.kernel, kernel], [1 - share, share])
+    return replace(sampler, kernel=cycle, tuners=(*sampler.tuners, HamiltonianTuner(kernel), ShareTuner(cycle, rival)))

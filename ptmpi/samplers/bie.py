@@ -1,12 +1,18 @@
 """The two algorithms of BIE's ParallelChains."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
 from ptmpi.driver.sampler import Sampler
-from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.random_walk import RandomWalk, RandomWalkTuner
+from ptmpi.driver.schedule import Schedule
+from ptmpi.errors import InputError
+from ptmpi.kernels.base import Kernel
+from ptmpi.kernels.metropolis import Proposal
+from ptmpi.kernels.random_walk import RandomWalk
+from ptmpi.model import Model
+from ptmpi.samplers.moves import KernelName, chosen_moves, walk_moves
 from ptmpi.samplers.registry import Numbers, SamplerOptions, named
 from ptmpi.tempering.ladders import PowerLadder
 from ptmpi.tempering.swaps import EvenOdd, Hierarchical, SwapOrMove, SwapScheme
@@ -20,6 +26,7 @@ class LadderOptions(SamplerOptions):
     widths: Numbers | None = None
     # By default, widths that the user gives stay as they are.
     adapt: StrictBool | None = None
+    kernel: KernelName | Kernel | Proposal = "random_walk"
 
 
 class ParallelOptions(LadderOptions):
@@ -38,8 +45,19 @@ class HierarchicalOptions(LadderOptions):
 def _tempered_walk(options: ParallelOptions | HierarchicalOptions, swaps: SwapScheme) -> Sampler:
     ladder = PowerLadder(options.max_temperature, options.temperature_exponent, options.min_chains, options.chains)
     walk = RandomWalk(options.widths, options.width_exponent)
-    adapt = options.widths is None if options.adapt is None else options.adapt
-    return Sampler(Metropolis(walk), ladder, swaps, tuners=(RandomWalkTuner(walk),) if adapt else ())
+    if options.kernel in ("langevin", "hamiltonian") and (options.widths or options.adapt is False):
+        raise InputError(f"kernel = {options.kernel!r} always tunes its own steps: leave out `widths` and `adapt`")
+    adapt = options.widths is None or options.kernel == "rotated_slice" if options.adapt is None else options.adapt
+
+    def with_moves(sampler: Sampler, model: Model) -> Sampler:
+        kernel, tuners = chosen_moves(options.kernel, walk, model)
+        return replace(sampler, kernel=kernel, tuners=tuners if adapt else ())
+
+    sweeps = options.kernel in ("slice", "rotated_slice", "hamiltonian")
+    schedule = Schedule(least_scans=400, least_scans_per_parameter=2) if sweeps else Schedule()
+    kernel, tuners = walk_moves(walk)
+    adjustments = () if options.kernel == "random_walk" else (with_moves,)
+    return Sampler(kernel, ladder, swaps, tuners=tuners if adapt else (), schedule=schedule, adjustments=adjustments)
 
 
 @named(ParallelOptions)

@@ -2,26 +2,29 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from ptmpi.driver.sampler import Sampler
 from ptmpi.kernels.given import Given
 from ptmpi.kernels.jumps import Jump
-from ptmpi.samplers.adjustments import with_jumps
+from ptmpi.samplers.adjustments import with_jumps, with_screen
 from ptmpi.validation import Options, validate
 
 BUILDERS: dict[str, Callable[..., Sampler]] = {}
 
 
 Numbers = Annotated[Given, BeforeValidator(Given)]
+Jumps = Annotated[list[Jump], BeforeValidator(lambda jumps: [jumps] if isinstance(jumps, Jump) else jumps)]
 
 
 class SamplerOptions(Options):
     """Options that every sampler takes."""
 
-    jumps: Annotated[list[Jump], BeforeValidator(lambda jumps: [jumps] if isinstance(jumps, Jump) else jumps)] = []
+    jumps: Jumps = Field(default_factory=list)
+    # By default the model's, if it has one.
+    surrogate: Literal["model", "fitted", "none"] | None = None
 
 
 Chosen = TypeVar("Chosen", bound=SamplerOptions)
@@ -37,7 +40,7 @@ def named(kind: type[Chosen]) -> Callable[[Callable[[Chosen], Sampler]], Callabl
             options = validate(kind, values, f"{name} option")
             sampler = assemble(options)
             sampler.name, sampler.options = name, dict(options)
-            sampler.adjustments += (partial(with_jumps, options.jumps),)
+            sampler.adjustments += (partial(with_jumps, options.jumps), partial(with_screen, options.surrogate))
             return sampler
 
         builder.__name__, builder.__doc__ = name, f"{assemble.__doc__}\n\nOptions: {', '.join(kind.model_fields)}."

@@ -6,6 +6,8 @@ import numpy as np
 
 from ptmpi.core.parts import Part, Setup
 
+COLD_WALKERS = 16
+
 
 class Ladder(Part):
     """The chains' β, from 1 downward, and the number of cold walkers. Tuners may change both."""
@@ -35,3 +37,19 @@ class PowerLadder(Ladder):
         log_max = np.log(self.max_temperature)
         chains = self.chains or max(self.min_chains, int(1 + log_max * np.sqrt(setup.model.ndim)))
         self.state.update(betas=np.exp(-log_max * np.linspace(0, 1, chains) ** self.exponent), cold_walkers=1)
+
+
+@dataclass(eq=False)
+class WideLadder(Ladder):
+    """surmise's ladder: several cold walkers, and K hot chains with ln T from ln(T_max) / (K + 1) to ln(T_max)."""
+
+    walkers: int | None
+    hot_chains: int = 0
+    max_temperature: float = 1.0
+
+    def prepare(self, setup: Setup) -> None:
+        shares = np.linspace(1, 1 / (self.hot_chains + 1), self.hot_chains)[::-1]
+        # By default, so many that whole scans give just the draws asked for.
+        draws = setup.goal.draws if np.isfinite(setup.goal.draws) else 0
+        walkers = self.walkers or max(count for count in range(1, COLD_WALKERS + 1) if draws % count == 0)
+        self.state.update(betas=np.append(1, self.max_temperature**-shares), cold_walkers=walkers)

@@ -60,6 +60,14 @@ class SwapOrMove(SwapScheme):
         return Turn(*pair(colder, colder + 1), moving=np.zeros(chains, bool))
 
 
+class RandomPair(SwapScheme):
+    """All chains move, then one adjacent pair tries to swap."""
+
+    def plan(self, chains: int, random: Randomness) -> Turn:
+        colder = int(random.shared("plan").integers(chains - 1))
+        return Turn(*pair(colder, colder + 1))
+
+
 class Hierarchical(SwapScheme):
     """One chain tries to swap with the cold chain, and the others move (Rigat 2006)."""
 

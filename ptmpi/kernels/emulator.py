@@ -1,0 +1,83 @@
+"""A surrogate for each chain, fitted in warm-up with scipy's radial basis functions."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from ptmpi.core.parts import RoundReport, Setup
+from ptmpi.core.points import Points, Walkers
+from ptmpi.errors import InputError
+from ptmpi.kernels.screen import Screen, chain_draws, explains
+from ptmpi.model import Model
+from ptmpi.tempering.starts import nearest_chains
+
+MOST_PARAMETERS = 30
+Emulator = Callable[[np.ndarray], np.ndarray]
+
+
+def fit_emulator(known: np.ndarray) -> Emulator:
+    """A quadratic plus cubic radial terms through rows of a position and its log likelihood."""
+    from scipy.interpolate import RBFInterpolator
+    from threadpoolctl import threadpool_limits
+
+    x, centre, spread = known[:, :-1], known[:, :-1].mean(axis=0), known[:, :-1].std(axis=0)
+    # One thread, so that every rank of every job gets the same bits.
+    with threadpool_limits(1):
+        root = np.linalg.cholesky(np.atleast_2d(np.cov((x - centre) / spread, rowvar=False)))
+        whiten = np.linalg.inv(root).T / spread[:, None]
+        surface = RBFInterpolator((x - centre) @ whiten, known[:, -1], kernel="cubic", degree=2, smoothing=1e-3)
+    return lambda points: surface((points - centre) @ whiten)
+
+
+class FittedScreen(Screen):
+    """The state holds only each chain's known points. A rank fits to them when it first needs to."""
+
+    def bind(self, model: Model) -> None:
+        if model.ndim > MOST_PARAMETERS:
+            raise InputError(f'surrogate = "fitted" takes up to {MOST_PARAMETERS} parameters, not {model.ndim:,}')
+        self.model, self._terms = model, (model.ndim + 1) * (model.ndim + 2) // 2
+        self._fits: dict[int, tuple[np.ndarray, Emulator]] = {}
+
+    def prepare(self, setup: Setup) -> None:
+        self.state["trusted"] = np.zeros(len(setup.betas), bool)
+        self.state["known"] = {str(chain): np.empty((0, setup.model.ndim + 1)) for chain in range(len(setup.betas))}
+
+    def _change(self, walkers: Walkers, proposed: Points, wanted: np.ndarray) -> np.ndarray:
+        """Whole rows at a time, and never cached: the fit changes with each round."""
+        here, there = walkers.by_row(walkers.x), walkers.by_row(np.where(wanted[:, None], proposed.x, walkers.x))
+        change, chains = np.zeros(here.shape[:2]), walkers.by_row(walkers.chain)[:, 0].tolist()
+        for row in np.flatnonzero(walkers.by_row(wanted).any(axis=1)):
+            old, new = self._emulator(chains[row])(np.concatenate([here[row], there[row]])).reshape(2, -1)
+            change[row] = new - old
+        return change.ravel()
+
+    def _emulator(self, chain: int) -> Emulator:
+        known = self.state["known"][str(chain)]
+        if chain not in self._fits or self._fits[chain][0] is not known:
+            self._fits[chain] = known, fit_emulator(known)
+        return self._fits[chain][1]
+
+    def after_round(self, report: RoundReport, setup: Setup) -> None:
+        known, trusted = {}, []
+        for chain, old in enumerate(nearest_chains(setup.betas, report.betas)):
+            beta = setup.betas[chain]
+            known[str(chain)] = self._newest(self.state["known"][str(old)], chain_draws(report, old), beta)
+            trusted.append(self._foretells(known[str(chain)], beta))
+        self.state.update(known=known, trusted=np.array(trusted))
+
+    def _newest(self, known: np.ndarray, draws: Points, beta: float) -> np.ndarray:
+        """Distinct points in order of time, without those from the way in."""
+        most, new = max(150, 3 * self._terms), np.column_stack([draws.x, draws.log_likelihood])
+        new = new[np.sort(np.unique(new, axis=0, return_index=True)[1])]
+        known = np.concatenate([known, new[:: max(1, len(new) // most)]])
+        depth = beta * (np.median(draws.log_likelihood) - known[:, -1])
+        return known[depth < 10 + 4 * np.sqrt(self.model.ndim)][-most:]
+
+    def _foretells(self, known: np.ndarray, beta: float) -> bool:
+        """Whether a fit to the older points explains the newest."""
+        older, newest = np.split(known, [len(known) * 3 // 4])
+        if beta > 0 and len(older) >= 1.25 * self._terms + 10:
+            with suppress(np.linalg.LinAlgError, ValueError):
+                return explains(fit_emulator(older)(newest[:, :-1]), newest[:, -1], beta)
+        return False

@@ -1,0 +1,117 @@
+"""Moves that follow the gradient: Hamiltonian trajectories, and Langevin steps as those of one leap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.core.parts import Setup
+from ptmpi.core.points import Points, Walkers
+from ptmpi.core.target import Target
+from ptmpi.errors import InputError
+from ptmpi.kernels.base import Kernel, Outcome, accept
+from ptmpi.kernels.peaks import main_fit
+from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.kernels.scouts.terrain import centre_and_spread
+from ptmpi.kernels.shapes import widths_of
+from ptmpi.kernels.unbounded import Mapped, Unbounded
+from ptmpi.model import Model
+
+MOST_DIMENSIONS_FOR_MATRICES = 200
+# Limits that keep a step on a cliff from flinging its walker to where the likelihood may fail. Neither harms
+# exactness: any force may stand in for the true one, and the span of energies is the same on the way back.
+LARGEST_KICK = 5.0
+LARGEST_ENERGY_SPAN = 1000.0
+
+
+@dataclass(eq=False)
+class Hamiltonian(Kernel):
+    """Each chain has a step `size` and a `root` of its covariance in unbounded coordinates. Integers stay in place."""
+
+    most_leaps: int | None = None
+    scouts: Scouts | None = None
+
+    def bind(self, model: Model) -> None:
+        if not model.has_gradient:
+            raise InputError("Langevin and Hamiltonian moves need a model with a `gradient`")
+        self.model, self.space = model, Unbounded(model)
+        self.moves = ("Langevin" if self.most_leaps == 1 else "Hamiltonian",)
+        self._most_leaps = self.most_leaps or int(np.clip(4 * np.sqrt(model.ndim), 8, 64))
+        self._continuous = np.where(model.integer, 0.0, 1.0)
+
+    def prepare(self, setup: Setup) -> None:
+        # `reach` is the cold chain's longest standard deviation, in units of its root.
+        self.state.update(prior_spread=setup.prior_spread, reach=1.0)
+        widths = centre_and_spread(self.unbounded(setup.prior_draws))[1]
+        self.state["root"] = np.array([self._first_root(setup, beta, widths) for beta in setup.betas])
+        self.state["size"] = np.full(len(setup.betas), setup.model.ndim**-0.25)
+
+    def _first_root(self, setup: Setup, beta: float, prior_widths: np.ndarray) -> np.ndarray:
+        dense = setup.model.ndim <= MOST_DIMENSIONS_FOR_MATRICES
+        if self.scouts and beta > 0:
+            mean, root = main_fit(self.scouts, setup, beta)
+            root = root / self.space.backward(self.unbounded(mean[None])).stretch
+            root = root * np.minimum(1, prior_widths / widths_of(root))
+            if np.isfinite(root).all():
+                return root if dense else widths_of(root)
+        widths = prior_widths / (10 if beta > 0 else 1)
+        return np.diag(widths) if dense else widths
+
+    def unbounded(self, x: np.ndarray) -> np.ndarray:
+        return self.space.forward(x, self.state["prior_spread"])
+
+    def step(self, walkers: Walkers, target: Target) -> Outcome:
+        target.complete(walkers, walkers.active & np.isnan(walkers.gradient[:, 0]), gradient=True)
+        size, leaps = self._plan(walkers)
+        v, momentum = self.unbounded(walkers.x), walkers.random.normal("momentum", walkers.ndim)
+        going, mapped = walkers.active.copy(), self.space.backward(v)
+        kick = self._half_kick(walkers, walkers, mapped, size, going)
+        lowest = highest = start = self._energy(walkers, walkers, mapped, momentum)
+        end, log_ratio = target.points(walkers.table.copy()), np.full(len(walkers), -np.inf)
+
+        for leap in range(1, self._most_leaps + 1):
+            momentum += kick
+            v = v + size * self._continuous * self._times_root(walkers, momentum, transposed=False)
+            mapped = self.space.backward(v)
+            points = target.evaluate(mapped.x, going, gradient=True)
+            kick = self._half_kick(walkers, points, mapped, size, going & points.feasible)
+            momentum += kick
+            energy = self._energy(walkers, points, mapped, momentum)
+            lowest, highest = np.minimum(lowest, energy), np.maximum(highest, energy)
+            going &= highest - lowest < LARGEST_ENERGY_SPAN
+            arrived = np.flatnonzero(going & (leaps == leap))
+            end.table[arrived], log_ratio[arrived] = points.table[arrived], (start - energy)[arrived]
+            going[arrived] = False
+            if not going.any():
+                break
+        return accept(walkers, end, log_ratio)
+
+    def _plan(self, walkers: Walkers) -> tuple[np.ndarray, np.ndarray | int]:
+        """Each walker's step size and number of leaps. A few steps are far shorter, for where the posterior narrows."""
+        size = self.state["size"][walkers.chain]
+        jittered = (size * np.exp(0.2 - 3 * walkers.random.uniform("size") ** 6))[:, None]
+        if self._most_leaps == 1:
+            return jittered, 1
+        duration = self.state["reach"] * walkers.random.shared("duration").uniform(0.6, 2.0)
+        return jittered, np.minimum(np.ceil(duration / size), self._most_leaps)
+
+    def _half_kick(
+        self, walkers: Walkers, points: Points, mapped: Mapped, size: np.ndarray, wanted: np.ndarray
+    ) -> np.ndarray:
+        slope = walkers.beta[:, None] * points.gradient
+        slope[wanted] += self.model.log_prior_gradient(points.x[wanted])
+        force = self._times_root(walkers, (slope * mapped.stretch + mapped.pull) * self._continuous, transposed=True)
+        return np.minimum(np.maximum(force * (size / 2), -LARGEST_KICK), LARGEST_KICK)
+
+    @staticmethod
+    def _energy(walkers: Walkers, points: Points, mapped: Mapped, momentum: np.ndarray) -> np.ndarray:
+        return (momentum * momentum).sum(axis=1) / 2 - points.log_density(walkers.beta) - mapped.log_jacobian
+
+    def _times_root(self, walkers: Walkers, vectors: np.ndarray, transposed: bool) -> np.ndarray:
+        root = self.state["root"]
+        if root.ndim == 2:
+            return vectors * root[walkers.chain]
+        return walkers.transform(vectors, root.swapaxes(1, 2) if transposed else root)
+
+    def width_factors(self, betas: np.ndarray) -> np.ndarray:
+        log_width = np.log(self.state["size"]) + [np.log(widths_of(root)).mean() for root in self.state["root"]]
+        return np.exp(log_width - log_width[0])

@@ -1,0 +1,84 @@
+"""Tuning of gradient moves: their steps, and their share of the scans."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.core.parts import RoundReport, ScanReport, Setup, Tuner
+from ptmpi.kernels.base import Cycle
+from ptmpi.kernels.hamiltonian import Hamiltonian
+from ptmpi.kernels.peaks import nearest_fits, normal_fits
+from ptmpi.kernels.shapes import centred, change_of_widths, reshaped, thinned_rows, whitened
+from ptmpi.kernels.steering import excess_acceptance
+from ptmpi.tempering.starts import nearest_chains
+
+LARGEST_SIZE, LONGEST_REACH = 2.0, 8.0
+LEAST_SHARE, MOST_SHARE = 0.02, 0.7
+# Below about this rate of acceptance, independent draws cost more evaluations than trajectories do.
+BREAK_EVEN = 0.08
+
+
+@dataclass(eq=False)
+class HamiltonianTuner(Tuner):
+    """Steers each chain's step size every scan, and gives it the shape of its draws every round."""
+
+    kernel: Hamiltonian
+    acceptance: float = 0.75
+
+    every_scan = True
+
+    def prepare(self, setup: Setup) -> None:
+        self.state.update(steps=0, change=np.inf)
+
+    def after_scan(self, scan: ScanReport) -> None:
+        if (excess := excess_acceptance(scan, self.kernel.first_move, self.acceptance)) is not None:
+            self.state["steps"] += 1
+            size = self.kernel.state["size"] * np.exp(excess * 1.5 / (self.state["steps"] + 1) ** 0.6)
+            self.kernel.state["size"] = np.minimum(size, LARGEST_SIZE)
+
+    def after_round(self, report: RoundReport, setup: Setup) -> None:
+        state, scouts = self.kernel.state, self.kernel.scouts
+        modes = normal_fits(scouts, setup, 1.0) if scouts else None
+        for chain, old in enumerate(state["root"]):
+            x = thinned_rows(report.history.x[:, report.layout.of_chain(chain)])
+            # Steps should suit one mode, not the gaps between them.
+            offsets = centred(self.kernel.unbounded(x), setup.model, modes and nearest_fits(modes, x, setup.model))
+            root = reshaped(old, offsets)
+            # The step keeps its length in the narrowest directions, and so its acceptance rate, near enough.
+            kept = np.sqrt((whitened(old, root) ** 2).sum() / setup.model.ndim)
+            state["size"][chain] = min(state["size"][chain] * kept, LARGEST_SIZE)
+            if chain == 0:
+                self.state["change"], state["reach"] = change_of_widths(old, root), _reach(whitened(offsets, root))
+            state["root"][chain] = root
+        chains = nearest_chains(setup.betas, report.betas)
+        if len(chains) != len(report.betas) or (setup.betas != report.betas).any():
+            state.update(root=state["root"][chains], size=state["size"][chains])
+        self.state["steps"] = min(self.state["steps"], 20)
+
+    @property
+    def settled(self) -> bool:
+        return self.state["change"] < 2.5
+
+
+def _reach(white: np.ndarray) -> float:
+    """The spread along the longest axis. Half the draws find it and half measure it, so that noise cannot add to it."""
+    first, second = np.array_split(white, 2)
+    axis = first[0]
+    for _ in range(8):
+        axis = first @ axis @ first
+        axis /= np.linalg.norm(axis)
+    spread = np.sqrt(((second @ axis) ** 2).sum() / max(1, len(second)))
+    return float(np.clip(np.nan_to_num(spread), 1, LONGEST_REACH))
+
+
+@dataclass(eq=False)
+class ShareTuner(Tuner):
+    """Gives `cycle`'s second kernel most scans where the cold chain seldom accepts `rival`, an independent draw."""
+
+    cycle: Cycle
+    rival: str
+
+    def after_round(self, report: RoundReport, setup: Setup) -> None:
+        if np.isfinite(rate := report.acceptance[self.rival][0]):
+            share = max(MOST_SHARE / (1 + (2 * rate / BREAK_EVEN) ** 2), LEAST_SHARE)
+            self.cycle.state["weights"] = np.array([1 - share, share])

@@ -1,0 +1,108 @@
+"""For samplers that start from the posterior's modes, and take the shape of their steps from the curvature there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.parts import RoundReport, Setup
+from ptmpi.core.points import Points
+from ptmpi.kernels.chart import Chart
+from ptmpi.kernels.fitted.mixture import Components
+from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.kernels.shapes import shortest, whitened
+from ptmpi.model import Model
+from ptmpi.tempering.starts import Start
+
+# A mode counts if it seems to hold this share of the posterior.
+LEAST_SHARE = 0.004
+START_TRIES = 12
+
+
+def normal_fits(scouts: Scouts, setup: Setup, beta: float) -> Components:
+    """The modes at β as normal laws of positions, heaviest first. If none was found, one as wide as the prior."""
+    fits = scouts.modes.tempered(beta, evened=False)
+    fits = fits.take(np.arange(max(1, len(fits.weight) - 1)))
+    fits = fits.take(np.flatnonzero(fits.weight >= min(LEAST_SHARE, fits.weight.max())))
+    stretch = np.where(setup.model.log_scaled, np.exp(fits.mean), 1)
+    mean = setup.model.wrap(Chart(setup.model).backward(fits.mean)[0])
+    return Components(fits.weight, mean, fits.root * stretch[:, None])
+
+
+def nearest_fits(fits: Components, x: np.ndarray, model: Model) -> np.ndarray:
+    """For each position, the mode that it is fewest standard deviations from."""
+    if len(fits.weight) == 1:
+        return np.zeros(len(x), int)
+    white = (whitened(shortest(x - mean, model), root) for mean, root in zip(fits.mean, fits.root, strict=True))
+    return np.argmin([(offsets**2).sum(axis=1) for offsets in white], axis=0)
+
+
+def main_fit(scouts: Scouts, setup: Setup, beta: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and root of the mode nearest to the user's start, or else of the heaviest."""
+    fits = normal_fits(scouts, setup, beta)
+    chosen = 0 if setup.start is None else nearest_fits(fits, setup.start[:1], setup.model)[0]
+    return fits.mean[chosen], fits.root[chosen]
+
+
+@dataclass(eq=False)
+class Peaks(Scouts):
+    """Scouts that search once, before the first round. If wanted only for starts, the user's own start spares them."""
+
+    most_scouts: int = 32
+    only_for_starts: bool = False
+
+    def prepare(self, setup: Setup) -> None:
+        if setup.start is None or not self.only_for_starts:
+            super().prepare(setup)
+
+    @property
+    def searched(self) -> bool:
+        return bool(self.state)
+
+    @property
+    def busy(self) -> bool:
+        return self.searched and super().busy
+
+    def follow(self, report: RoundReport, setup: Setup) -> None:
+        if self.searched and report.number == 1 and report.layout.chains == 1:
+            modes = len(normal_fits(self, setup, 1.0).weight)
+            if modes > 1:
+                setup.warn(
+                    f"The search found {modes} modes, and this sampler has no hot chains to carry walkers between "
+                    'them, so their weights may be wrong. The sampler "auto" weighs modes.'
+                )
+
+
+@dataclass(eq=False)
+class PeakStart(Start):
+    """Draws about the modes. Replicas take the modes in turn, so that R-hat shows it if walkers cannot leave them."""
+
+    peaks: Peaks
+
+    def points(self, setup: Setup, layout: Layout) -> Points:
+        if not self.peaks.searched:
+            return super().points(setup, layout)
+        rng, survey = setup.random.independent("peak start"), self.peaks.survey
+        starts = survey[np.arange(layout.walkers) % len(survey)]
+        mean, step = np.empty(starts.x.shape), rng.standard_normal(starts.x.shape)
+        for chain, beta in enumerate(setup.betas):
+            fits = normal_fits(self.peaks, setup, beta)
+            for mode in range(len(fits.weight)):
+                rows = (layout.chain == chain) & (layout.replica % len(fits.weight) == mode)
+                mean[rows], step[rows] = fits.mean[mode], step[rows] @ fits.root[mode]
+
+        # A step is halved until it stays on the peak. A walker whose step never does keeps its prior draw.
+        betas, rows, (centres, copies) = setup.betas[layout.chain], np.arange(layout.walkers), _distinct(mean)
+        lowest = setup.evaluate(centres)[copies].log_density(betas) - 2 * (setup.model.ndim + 2)
+        for halvings in range(START_TRIES):
+            tried = setup.evaluate(mean[rows] + step[rows] / 2**halvings)
+            high = tried.log_density(betas[rows]) > lowest[rows]
+            starts.table[rows[high]], rows = tried.table[high], rows[~high]
+            if not len(rows):
+                break
+        return starts
+
+
+def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows, copies = np.unique(x, axis=0, return_inverse=True)
+    return rows, copies.ravel()

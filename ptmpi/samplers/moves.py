@@ -1,0 +1,51 @@
+"""Kernels with their tuners, for samplers that let the user choose. Each starts from a random walk's settings."""
+
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from ptmpi.core.parts import Tuner
+from ptmpi.kernels.adaptive import AdaptiveMetropolis
+from ptmpi.kernels.base import Cycle, Kernel
+from ptmpi.kernels.delayed_rejection import DelayedRejection
+from ptmpi.kernels.hamiltonian import Hamiltonian
+from ptmpi.kernels.hamiltonian_tuner import HamiltonianTuner
+from ptmpi.kernels.metropolis import Metropolis, Proposal
+from ptmpi.kernels.random_walk import RandomWalk, RandomWalkTuner
+from ptmpi.kernels.slice import Slice, SliceTuner
+from ptmpi.model import Model
+
+KernelName = Literal["random_walk", "dram", "slice", "rotated_slice", "langevin", "hamiltonian"]
+LANGEVIN_ACCEPTANCE, HAMILTONIAN_ACCEPTANCE = 0.6, 0.75
+
+
+class Moves(NamedTuple):
+    kernel: Kernel
+    tuners: tuple[Tuner, ...] = ()
+
+
+def walk_moves(walk: RandomWalk, acceptance: float | None = None) -> Moves:
+    return Moves(Metropolis(walk), (RandomWalkTuner(walk, acceptance),))
+
+
+def gradient_moves(model: Model, walk: RandomWalk, most_leaps: int | None, acceptance: float | None = None) -> Moves:
+    """Integers have no gradient, so a model with any also gets the random walk."""
+    kernel = Hamiltonian(most_leaps, walk.peaks)
+    tuner = HamiltonianTuner(kernel, acceptance or (LANGEVIN_ACCEPTANCE if most_leaps == 1 else HAMILTONIAN_ACCEPTANCE))
+    if not model.integer.any():
+        return Moves(kernel, (tuner,))
+    walking = walk_moves(walk)
+    return walking if model.integer.all() else Moves(Cycle([kernel, walking.kernel], [1, 1]), (tuner, *walking.tuners))
+
+
+def chosen_moves(choice: KernelName | Kernel | Proposal, walk: RandomWalk, model: Model) -> Moves:
+    if isinstance(choice, Kernel | Proposal):
+        return Moves(choice if isinstance(choice, Kernel) else Metropolis(choice))
+    if choice == "dram":
+        walk = replace(walk, move="delayed rejection")
+        return Moves(DelayedRejection(walk), (AdaptiveMetropolis(walk),))
+    if choice in ("slice", "rotated_slice"):
+        kernel = Slice(walk.widths, rotated=choice == "rotated_slice")
+        return Moves(kernel, (SliceTuner(kernel),))
+    if choice in ("langevin", "hamiltonian"):
+        return gradient_moves(model, walk, 1 if choice == "langevin" else None)
+    return walk_moves(walk)

@@ -1,0 +1,174 @@
+"""Every kernel keeps exact draws exact, and mixes. A new kernel joins with one line in KERNELS."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, many_parameters
+from scipy import stats
+
+from ptmpi import Jump, Model, Sampler, samplers
+from ptmpi.core.parts import walk
+from ptmpi.kernels.delayed_rejection import DelayedRejection
+from ptmpi.kernels.jumps import JumpProposal
+from ptmpi.kernels.metropolis import Metropolis, Offer
+from ptmpi.kernels.random_walk import RandomWalk
+from ptmpi.kernels.screen import Screen
+from ptmpi.kernels.unbounded import Unbounded
+from ptmpi.tempering.ladders import Ladder
+
+
+def stretch(x, beta, rng):
+    factor = rng.normal(0.2, 0.5)
+    return x * np.exp(factor), factor - 2 * 0.2 * factor / 0.5**2
+
+
+def hop(x, beta, rng):
+    return x + np.array([2 * rng.integers(2) - 1, 9 * rng.standard_normal()]), 0.0
+
+
+WIDTHS = [0.3, 0.8, 0.8, 1.5, 0.6, 1.2]
+JUMPS = [Jump(stretch, 0.3, "scale"), Jump(hop, 0.3, ["count", "phase"])]
+
+
+class ThreeChains(Ladder):
+    def prepare(self, setup):
+        self.state.update(betas=np.array([1, 0.3, 0]), cold_walkers=1)
+
+
+def tempered(name, **options):
+    """On a cold chain, a warm one and the prior."""
+    return replace(samplers.build(name, **({"surrogate": "none"} | options)), ladder=ThreeChains())
+
+
+def always_screened(sampler):
+    """A poor surrogate would soon be dropped."""
+    for _, part in walk(sampler := sampler.suited_to(awkward())):
+        if isinstance(part, Screen):
+            part.after_round = lambda report, setup: None
+    return replace(sampler, adjustments=())
+
+
+# The sampler that holds the kernel, and the scans in which copies of one point must spread over the posterior.
+KERNELS = {
+    "normal walk": (lambda: tempered("parallel"), 300),
+    "Student walk": (lambda: tempered("rwmh", step="student", adapt=False, scale=0.4), 300),
+    "uniform walk": (lambda: tempered("rwmh", step="uniform", adapt=False), 300),
+    "adaptive and fixed walk": (lambda: tempered("apt", fixed_share=0.3), 300),
+    "independent normal": (lambda: tempered("imh", step="normal", widths=WIDTHS, scale=1.5), 200),
+    "independent Student": (lambda: tempered("imh", widths=WIDTHS), 200),
+    "delayed rejection": (lambda: tempered("dram", shrink=1.5), 200),
+    "slice": (lambda: tempered("slice"), 10),
+    "short slice": (lambda: tempered("slice", widths=[0.2, 1, 1, 9, 1, 1], max_steps=3), 30),
+    "rotated slice": (lambda: tempered("slice", rotated=True), 10),
+    "Langevin": (lambda: tempered("lmc"), 300),
+    "Hamiltonian": (lambda: tempered("lmc", max_leaps=5), 200),
+    "jumps": (lambda: tempered("parallel", jumps=JUMPS), 250),
+    "poor surrogate": (lambda: always_screened(tempered("rwmh", adapt=False, surrogate="model")), 1000),
+    "fitted surrogate": (lambda: tempered("parallel", surrogate="fitted"), 400),
+    "auto": (lambda: samplers.auto(chains=3, groups=[["lower", "upper"]], surrogate="none"), 60),
+}
+LONGER_WARMUP = {"fitted surrogate": 600, "slice": 15, "short slice": 1, "rotated slice": 25}
+
+
+@cache
+def rig_of(name):
+    return Rig(KERNELS[name][0](), awkward(), warmup=LONGER_WARMUP.get(name, 100))
+
+
+def assert_exact(rig, repeats, replicas=3000, unused=("relabel",)):
+    turns = rig.turns(repeats)
+    assert set(turns) == set(rig.kernel.moves) - set(unused)
+    for move, scans in turns.items():
+        drift, moved = rig.drift(scans, replicas)
+        assert drift < CHANCE_LIMIT, move
+        assert moved.mean() > 0.05, move
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_kernel_is_exact_and_mixes(name):
+    rig, scans = rig_of(name), KERNELS[name][1]
+    repeats = 2 if scans < 50 else 6
+    assert_exact(rig, repeats)
+    assert rig.distance_after(0) > CHANCE_LIMIT > rig.distance_after(scans)
+    # The check has the power to see this very kernel aim at a temperature twice too high.
+    everywhere = np.ones(len(rig.betas), bool)
+    assert rig.drift([(scan, everywhere) for scan in range(max(1, scans // 20))], 1500, heat=2)[0] > CHANCE_LIMIT
+
+
+def test_the_screens_above_are_in_use():
+    for name in ("poor surrogate", "fitted surrogate"):
+        assert rig_of(name).kernel.screen.state["trusted"][:2].all()
+
+
+def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components():
+    def is_bent(rig):
+        fit = rig.kernel.proposal.state["cold"]
+        return fit["bend"] and fit["mixture"]["mean"].shape[1] > 2
+
+    rigs = (Rig(samplers.auto(chains=4), curved(), warmup=warmup, replicas=8) for warmup in (100, 60, 150, 250, 400))
+    assert_exact(next(filter(is_bent, rigs)), 6, unused=())
+
+
+def test_the_moves_of_auto_are_exact_with_many_parameters():
+    assert_exact(Rig(samplers.auto(chains=3), many_parameters(), warmup=30), 2, replicas=600)
+
+
+def changed(method, change):
+    return lambda *arguments: change(method(*arguments), *arguments)
+
+
+def without_ratio(offer, *_):
+    return offer._replace(log_ratio=0.0)
+
+
+def clipped(offer, walk, _):
+    return Offer(offer.x.clip(walk.model.low, walk.model.high - 1e-9))
+
+
+def flat(mapped, *_):
+    return mapped._replace(log_jacobian=0.0)
+
+
+def uncorrected(kernel, walkers, target):
+    """Accepts what passes the screen by the whole ratio once more."""
+    offer = kernel.proposal.propose(walkers)
+    first = kernel.screen.log_ratio(walkers, target.locate(offer.x), 0.0)
+    refused = walkers.random.log_uniform("screen") > first
+    kernel = Metropolis(type("Fixed", (RandomWalk,), {"propose": lambda *_: offer})())
+    walkers.active[refused] = False
+    return STEP(kernel, walkers, target)
+
+
+STEP = Metropolis.step
+MISTAKES = {
+    "steps clipped to the bounds": ("normal walk", RandomWalk, "propose", changed(RandomWalk.propose, clipped)),
+    "a jump's ratio left out": ("jumps", JumpProposal, "propose", changed(JumpProposal.propose, without_ratio)),
+    "no Jacobian": ("Langevin", Unbounded, "backward", changed(Unbounded.backward, flat)),
+    "no correction for the screen": ("poor surrogate", Metropolis, "step", uncorrected),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_broken_kernel_fails(mistake, monkeypatch):
+    name, kind, method, broken = MISTAKES[mistake]
+    rig = rig_of(name)
+    turns = rig.turns(6)
+    monkeypatch.setattr(kind, method, broken)
+    assert max(rig.drift(scans)[0] for scans in turns.values()) > CHANCE_LIMIT
+
+
+def test_the_second_try_of_delayed_rejection_needs_its_whole_ratio(monkeypatch):
+    """In one dimension, where the two tries overlap enough for it to matter."""
+    model = Model(lambda x: -np.abs(x[:, 0]), [stats.norm(0, 3)], vectorized=True)
+    rig = Rig(samplers.dram(widths=1.5, shrink=1.2, adapt=False), model, warmup=0)
+    turns = rig.turns(10)["delayed rejection"]
+    assert rig.drift(turns, 50_000)[0] < CHANCE_LIMIT
+    monkeypatch.setattr(DelayedRejection, "_log_path_ratio", lambda *_: 0.0)
+    assert rig.drift(turns, 50_000)[0] > CHANCE_LIMIT
+
+
+def test_a_kernel_alone_is_a_sampler():
+    rig = Rig(Sampler(Metropolis(RandomWalk())), awkward())
+    assert rig.betas.tolist() == [1] and rig.drift(rig.turns(6)["random walk"])[0] < CHANCE_LIMIT
