@@ -13,6 +13,8 @@ import pytest
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+# A command run under these words can mount disks that nothing else sees.
+PRIVATE_MOUNTS = ("unshare", "--map-root-user", "--mount")
 
 
 def environment(**changes):
@@ -83,6 +85,10 @@ def descendants(pid):
         with suppress(OSError):
             children += map(int, listing.read_text().split())
     return [each for child in children for each in (*descendants(child), child)]
+
+
+def can_mount():
+    return bool(shutil.which("unshare")) and mpiexec(None, *PRIVATE_MOUNTS, "true").returncode == 0
 
 
 def wait_until(condition, timeout=60):

@@ -47,11 +47,15 @@ def writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = _REMEDIES.get(error.errno or 0, "Mend that")
-        raise RunError(
-            f"Cannot write to {folder}: {os.strerror(error.errno) if error.errno else error}. All that was committed "
-            f"is intact. {remedy}, and the same command continues the run."
-        ) from None
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise cannot_write(folder, cause, _REMEDIES.get(error.errno or 0, "Mend that")) from None
+
+
+def cannot_write(folder: Path, cause: str, remedy: str) -> RunError:
+    return RunError(
+        f"Cannot write to {folder}: {cause}. All that was committed is intact. {remedy}, and the same command "
+        "continues the run."
+    )
 
 
 @contextmanager

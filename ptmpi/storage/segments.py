@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ptmpi.ranks import Ranks
+from ptmpi.ranks.reports import describe
 from ptmpi.storage import files
 from ptmpi.storage.run import DRAW_TYPE, LADDER_TYPES, Key, MemoryPiece
 from ptmpi.storage.store import Batch
@@ -54,13 +55,19 @@ class Segment:
         shape = np.array(next(iter(ladder.values())).shape if ladder else (0, 0, 0))
         ranks.broadcast(shape)
         draws = np.ascontiguousarray(batch.draws.T, DRAW_TYPE)
-        with h5py.File(files.unfinished(self.path), "w", driver="mpio", comm=ranks.comm, libver=files.LAYOUT) as file:
+        try:
+            file = h5py.File(files.unfinished(self.path), "w", driver="mpio", comm=ranks.comm, libver=files.LAYOUT)
             file.attrs[files.FORMAT_ATTRIBUTE] = files.FORMAT
             whole = (len(draws), batch.kept_walkers, len(batch.draws))
             _write_share(file.create_dataset("draws", whole, DRAW_TYPE), draws, (0, batch.first_walker, 0))
             for name, dtype in LADDER_TYPES.items():
                 _write_share(file.create_dataset(name, tuple(shape), dtype), ladder.get(name, np.empty(0, dtype)))
             file.flush()  # each host must flush its own cache
+            file.close()
+        except (OSError, RuntimeError, ValueError) as error:
+            # The ranks are now out of step inside HDF5, where even closing the file would hang.
+            advice = files.cannot_write(self.path.parent.parent, f"MPI-IO failed ({error})", "Check space and quota")
+            ranks.abort(describe(advice, ranks.world_rank))
 
 
 def can_write_collectively() -> bool:

@@ -9,7 +9,7 @@ import h5py
 import job
 import numpy as np
 import pytest
-from launching import ROOT, mpiexec
+from launching import PRIVATE_MOUNTS, ROOT, can_mount, mpiexec
 
 from ptmpi.storage import open_run
 
@@ -51,10 +51,24 @@ def test_slurm_jobs_are_requeued_paused_in_time_refused_or_ended(tmp_path):
     assert record("failed").count("ptmpi: error on rank 1") == 1
 
 
-@pytest.mark.parametrize("keep_hot", [False, True])
-def test_parallel_hdf5_writes_what_one_process_would(tmp_path, keep_hot):
+@pytest.fixture
+def prefix():
     prefix = os.environ.get("PTMPI_PARALLEL_HDF5")
     require(prefix, "an environment made from launch/parallel-hdf5.yml, named in PTMPI_PARALLEL_HDF5")
+    return prefix
+
+
+def test_a_disk_that_fills_in_a_collective_write_ends_the_job(tmp_path, prefix):
+    require(can_mount(), "user namespaces, to mount a small disk")
+    options = {**OPTIONS, "replicas": 8, "keep_hot": True, "log_every": 1000}
+    launch = [f"{prefix}/bin/mpiexec", "-n", 3, f"{prefix}/bin/python", *job.arguments(tmp_path / "fit", **options)]
+    on_small_disk = ["sh", "-c", 'mount -t tmpfs -o size=500k tmpfs "$0" && exec "$@"', tmp_path]
+    ended = mpiexec(None, *PRIVATE_MOUNTS, *on_small_disk, *launch, timeout=60)
+    assert ended.returncode == 1 and ended.stderr.count("MPI-IO failed") == 1 and "No space left" in ended.stderr
+
+
+@pytest.mark.parametrize("keep_hot", [False, True])
+def test_parallel_hdf5_writes_what_one_process_would(tmp_path, prefix, keep_hot):
     # Stops short of the fold, so that the segments remain, and tells how they were written.
     script = f"""
 import sys, h5py, job, ptmpi.storage.folder_store as store

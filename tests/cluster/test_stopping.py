@@ -3,13 +3,12 @@
 import os
 import re
 import signal
-import subprocess
 import sys
 
 import job
 import numpy as np
 import pytest
-from launching import ROOT, mpiexec, started, wait_until
+from launching import PRIVATE_MOUNTS, ROOT, can_mount, mpiexec, started, wait_until
 
 import ptmpi
 from ptmpi.driver import watchdog
@@ -133,8 +132,7 @@ def test_bad_input_reaches_followers_too(reference):
 
 
 def test_a_full_or_read_only_disk_loses_nothing(tmp_path, reference):
-    private = ["unshare", "--map-root-user", "--mount"]
-    if sys.platform != "linux" or subprocess.run([*private, "true"], capture_output=True).returncode:
+    if not can_mount():
         pytest.skip("needs user namespaces, to mount a small disk")
     script = f"""
 import shutil, subprocess, job, ptmpi
@@ -150,7 +148,7 @@ for options in ["size=12k", "size=120k", "ro", "rw,size=300k", "size=9m", "ro"]:
 shutil.copytree("disk/fit", "fit")
 """
     (tmp_path / "disk").mkdir()
-    ended = mpiexec(None, *private, sys.executable, "-c", script, cwd=tmp_path)
+    ended = mpiexec(None, *PRIVATE_MOUNTS, sys.executable, "-c", script, cwd=tmp_path)
     expected = ["No space left", "No space left", "Read-only file system", "No space left", "finished", "finished"]
     assert ended.returncode == 0 and not ended.stderr
     for line, sign in zip(ended.stdout.splitlines(), expected, strict=True):
