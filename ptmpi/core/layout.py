@@ -45,7 +45,12 @@ class Layout:
 
         Cold walkers take turns of two scans, since even/odd swaps reach the cold chain in every other one.
         """
-        walkers = np.arange(self.of_chain(0).stop - self.replicas, self.walkers).reshape(self.chains, -1)
-        if self.cold_walkers > 1:
-            walkers[0] -= (self.cold_walkers - 1 - scan // 2 % self.cold_walkers) * self.replicas
+        if self.cold_walkers == 1:
+            return self._last_rows
+        walkers = self._last_rows.copy()
+        walkers[0] -= (self.cold_walkers - 1 - scan // 2 % self.cold_walkers) * self.replicas
         return walkers
+
+    @cached_property
+    def _last_rows(self) -> np.ndarray:
+        return np.arange(self.of_chain(0).stop - self.replicas, self.walkers).reshape(self.chains, -1)

@@ -41,20 +41,19 @@ class Target:
 
     def locate(self, x: np.ndarray) -> Points:
         """Points with their log prior only."""
-        points = self.points(np.empty((len(x), self.width)))
+        points = self.points(np.full((len(x), self.width), np.nan))
         points.x[:] = x = self.model.wrap(x)
         points.log_prior[:] = self.model.log_prior(x)
         points.log_likelihood[:] = -np.inf
-        points.table[:, self.model.ndim + 2 :] = np.nan
         return points
 
     def complete(self, points: Points, where: np.ndarray | None = None, gradient: bool = False) -> None:
         """Fill in the likelihood, in place."""
         inside = points.log_prior > -np.inf
-        rows = np.flatnonzero(inside if where is None else inside & where)
+        rows = (inside if where is None else inside & where).nonzero()[0]
         if not len(rows):
             return
-        x = points.x[rows]
+        x = points.x.copy() if len(rows) == len(points) else points.x[rows]
         started = perf_counter()
         try:
             with np.errstate(**self._float_errors):

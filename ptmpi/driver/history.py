@@ -1,7 +1,5 @@
 """Snapshots of all walkers in a round of warm-up, for tuners to learn from."""
 
-import numpy as np
-
 from ptmpi.driver.position import Position
 
 MOST_SNAPSHOTS = 400
@@ -13,6 +11,6 @@ def snapshot_is_due(position: Position, values: int) -> bool:
     if position.round_is_over:
         return True
     span = (position.round_end - position.round_start) * 3 // 4
-    stride = -(-span // int(np.clip(MOST_VALUES // values, 8, MOST_SNAPSHOTS)))
+    stride = -(-span // min(max(MOST_VALUES // values, 8), MOST_SNAPSHOTS))
     left = position.round_end - position.scan
     return left < span and left % stride == 0

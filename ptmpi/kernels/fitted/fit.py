@@ -16,7 +16,7 @@ TAIL_CHOICES = (4, 6, 10, 16, 30, 60, 150, 400)
 TAIL_PRICE = 0.015
 # The fit is thin where the target exceeds it by this many nats more than it typically does.
 THIN = 1.5
-MOST_COVER_WEIGHT = 0.35
+MOST_COVER_WEIGHT = 0.25
 COVER_DRAWS = 4000
 WARP_DRAWS = 12_000
 
@@ -171,7 +171,7 @@ def _covered(components: Components, warp: Warp, task: FitTask) -> Components:
     )
     order = np.argsort(excess)
     thin = np.flatnonzero(excess > excess[order[np.searchsorted(weight[order].cumsum(), 0.5)]] + THIN)
-    share = min(1.2 * np.sqrt(weight[thin].sum()), MOST_COVER_WEIGHT)
+    share = min(0.8 * np.sqrt(weight[thin].sum()), MOST_COVER_WEIGHT)
     # A walker that stuck has left many copies of one point.
     thin = thin[np.unique(log_target[thin], return_index=True)[1]]
     if share < 0.02 or len(thin) < 10 * u.shape[1]:

@@ -13,7 +13,7 @@ from ptmpi.kernels.scouts.terrain import Terrain
 LONGEST_STEP = 1.5
 LINE_TRIES = 10
 # A scout has arrived when this many steps in a row have each gained, and promised, less than this many nats.
-CALM_STEPS, CALM_GAIN = 2, 0.01
+CALM_STEPS, CALM_GAIN = 2, 0.001
 
 
 @dataclass
