@@ -57,12 +57,12 @@ def curved():
 
 
 @cache
-def many_parameters():
+def many_parameters(stiffness):
     """Past the size at which chains have covariances of their own."""
 
     def log_likelihood(x):
         total = x[:, :9].sum(axis=1)
-        return -(total**2) / 4, np.outer(-total / 2, np.arange(210) < 9)
+        return -stiffness * total**2 / 2, np.outer(-stiffness * total, np.arange(210) < 9)
 
     return ptmpi.Model(log_likelihood, [stats.norm()] * 209 + [stats.uniform()], vectorized=True, gradient=True)
 

@@ -112,7 +112,14 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components():
 
 
 def test_the_moves_of_auto_are_exact_with_many_parameters():
-    assert_exact(Rig(samplers.auto(chains=3), many_parameters(), warmup=30), 2, replicas=600)
+    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, replicas=600)
+
+
+def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():
+    rig = Rig(samplers.lmc(max_leaps=8, cold_walkers=2), many_parameters(100), warmup=50)
+    assert rig.kernel.state["basis"].size
+    drift, moved = rig.drift(rig.turns(4)["Hamiltonian"], 250)
+    assert drift < CHANCE_LIMIT and moved.mean() > 0.9 and rig.kernel.state["size"][0] > 0.2
 
 
 def changed(method, change):

@@ -1,6 +1,7 @@
 """Moves that follow the gradient: Hamiltonian trajectories, and Langevin steps as those of one leap."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -17,15 +18,22 @@ from ptmpi.kernels.unbounded import Mapped, Unbounded
 from ptmpi.model import Model
 
 MOST_DIMENSIONS_FOR_MATRICES = 200
+# Widths alone serve a mode whose longest axis, in units of those widths, is up to this many times its shortest.
+LONGEST_DIAGONAL_RATIO = 20.0
 # Limits that keep a step on a cliff from flinging its walker to where the likelihood may fail. Neither harms
 # exactness: any force may stand in for the true one, and the span of energies is the same on the way back.
 LARGEST_KICK = 5.0
 LARGEST_ENERGY_SPAN = 1000.0
+# In standard deviations. On a normal posterior, π/2 gives an independent draw.
+DURATIONS = 0.6, 2.0
 
 
 @dataclass(eq=False)
 class Hamiltonian(Kernel):
-    """Each chain has a step `size` and a `root` of its covariance in unbounded coordinates. Integers stay in place."""
+    """Each chain has a step `size` and a `root` of its covariance in unbounded coordinates. Integers stay in place.
+
+    With many parameters a root is only widths: along the parameters, or along the rows of a `basis` that all share.
+    """
 
     most_leaps: int | None = None
     scouts: Scouts | None = None
@@ -40,21 +48,32 @@ class Hamiltonian(Kernel):
 
     def prepare(self, setup: Setup) -> None:
         # `reach` is the cold chain's longest standard deviation, in units of its root.
-        self.state.update(prior_spread=setup.prior_spread, reach=1.0)
-        widths = centre_and_spread(self.unbounded(setup.prior_draws))[1]
-        self.state["root"] = np.array([self._first_root(setup, beta, widths) for beta in setup.betas])
-        self.state["size"] = np.full(len(setup.betas), setup.model.ndim**-0.25)
+        self.state.update(prior_spread=setup.prior_spread, reach=1.0, basis=np.empty(0))
+        ndim, prior_widths = setup.model.ndim, centre_and_spread(self.unbounded(setup.prior_draws))[1]
+        roots = (self._first_root(setup, beta, prior_widths) for beta in setup.betas)
+        self.state["size"] = np.full(len(setup.betas), ndim**-0.25)
+        if ndim <= MOST_DIMENSIONS_FOR_MATRICES:
+            self.state["root"] = np.array(list(roots))
+            return
+        cold = next(roots)
+        lengths = np.linalg.svd(cold / widths_of(cold), compute_uv=False)
+        if lengths[0] < LONGEST_DIAGONAL_RATIO * lengths[-1]:
+            self.state["root"] = np.array([widths_of(root) for root in chain([cold], roots)])
+            self.state["reach"] = float(lengths[0])
+            self.state["size"] *= 1.5 * np.mean(lengths**-4) ** -0.25
+        else:
+            # Heat stretches the mode's axes, which are the rows of a root, and does not turn them.
+            along = np.array([widths_of((root / prior_widths).T) for root in chain([cold], roots)])
+            self.state.update(root=along / along[0], basis=cold)
 
     def _first_root(self, setup: Setup, beta: float, prior_widths: np.ndarray) -> np.ndarray:
-        dense = setup.model.ndim <= MOST_DIMENSIONS_FOR_MATRICES
         if self.scouts and beta > 0:
             mean, root = main_fit(self.scouts, setup, beta)
             root = root / self.space.backward(self.unbounded(mean[None])).stretch
             root = root * np.minimum(1, prior_widths / widths_of(root))
             if np.isfinite(root).all():
-                return root if dense else widths_of(root)
-        widths = prior_widths / (10 if beta > 0 else 1)
-        return np.diag(widths) if dense else widths
+                return root
+        return np.diag(prior_widths / (10 if beta > 0 else 1))
 
     def unbounded(self, x: np.ndarray) -> np.ndarray:
         return self.space.forward(x, self.state["prior_spread"])
@@ -91,7 +110,7 @@ class Hamiltonian(Kernel):
         jittered = (size * np.exp(0.2 - 3 * walkers.random.uniform("size") ** 6))[:, None]
         if self._most_leaps == 1:
             return jittered, 1
-        duration = self.state["reach"] * walkers.random.shared("duration").uniform(0.6, 2.0)
+        duration = self.state["reach"] * walkers.random.shared("duration").uniform(*DURATIONS)
         return jittered, np.minimum(np.ceil(duration / size), self._most_leaps)
 
     def _half_kick(
@@ -107,10 +126,18 @@ class Hamiltonian(Kernel):
         return (momentum * momentum).sum(axis=1) / 2 - points.log_density(walkers.beta) - mapped.log_jacobian
 
     def _times_root(self, walkers: Walkers, vectors: np.ndarray, transposed: bool) -> np.ndarray:
-        root = self.state["root"]
-        if root.ndim == 2:
-            return vectors * root[walkers.chain]
-        return walkers.transform(vectors, root.swapaxes(1, 2) if transposed else root)
+        root, basis = self.state["root"], self.state["basis"]
+        if root.ndim == 3:
+            return walkers.transform(vectors, root.swapaxes(1, 2) if transposed else root)
+        widths = root[walkers.chain]
+        if not basis.size:
+            return vectors * widths
+        return walkers.transform(vectors, basis.T) * widths if transposed else walkers.transform(vectors * widths, basis)
+
+    @property
+    def usual_leaps(self) -> float:
+        """Of the cold chain."""
+        return min(np.mean(DURATIONS) * self.state["reach"] / self.state["size"][0] + 0.5, self._most_leaps)
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         log_width = np.log(self.state["size"]) + [np.log(widths_of(root)).mean() for root in self.state["root"]]

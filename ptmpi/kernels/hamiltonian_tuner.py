@@ -14,8 +14,6 @@ from ptmpi.tempering.starts import nearest_chains
 
 LARGEST_SIZE, LONGEST_REACH = 2.0, 8.0
 LEAST_SHARE, MOST_SHARE = 0.02, 0.7
-# Below about this rate of acceptance, independent draws cost more evaluations than trajectories do.
-BREAK_EVEN = 0.08
 
 
 @dataclass(eq=False)
@@ -39,13 +37,15 @@ class HamiltonianTuner(Tuner):
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, scouts = self.kernel.state, self.kernel.scouts
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
+        to_basis = whitened(np.eye(setup.model.ndim), state["basis"]) if state["basis"].size else None
         for chain, old in enumerate(state["root"]):
             x = thinned_rows(report.history.x[:, report.layout.of_chain(chain)])
             # Steps should suit one mode, not the gaps between them.
             offsets = centred(self.kernel.unbounded(x), setup.model, modes and nearest_fits(modes, x, setup.model))
+            offsets = offsets if to_basis is None else offsets @ to_basis
             root = reshaped(old, offsets)
             # The step keeps its length in the narrowest directions, and so its acceptance rate, near enough.
-            kept = np.sqrt((whitened(old, root) ** 2).sum() / setup.model.ndim)
+            kept = np.sqrt((whitened(old, root) ** 2).sum() / len(root))
             state["size"][chain] = min(state["size"][chain] * kept, LARGEST_SIZE)
             if chain == 0:
                 self.state["change"], state["reach"] = change_of_widths(old, root), _reach(whitened(offsets, root))
@@ -73,12 +73,16 @@ def _reach(white: np.ndarray) -> float:
 
 @dataclass(eq=False)
 class ShareTuner(Tuner):
-    """Gives `cycle`'s second kernel most scans where the cold chain seldom accepts `rival`, an independent draw."""
+    """Gives `kernel` most scans of `cycle` where the cold chain seldom accepts `rival`, an independent draw."""
 
     cycle: Cycle
+    kernel: Hamiltonian
     rival: str
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         if np.isfinite(rate := report.acceptance[self.rival][0]):
-            share = max(MOST_SHARE / (1 + (2 * rate / BREAK_EVEN) ** 2), LEAST_SHARE)
+            # Evaluations for one effective draw. The rival's cost is that under log-normal importance weights.
+            calls, rival_cost = self.kernel.usual_leaps + 1, 1.2 / max(rate, 1e-3) ** 2.4
+            odds = (rival_cost / (3 * calls)) ** 2 / calls
+            share = np.clip(odds / (1 + odds), LEAST_SHARE, MOST_SHARE)
             self.cycle.state["weights"] = np.array([1 - share, share])

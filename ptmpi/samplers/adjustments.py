@@ -47,4 +47,4 @@ def with_trajectories(scouts: Scouts, rival: str, sampler: Sampler, model: Model
     kernel = Hamiltonian(scouts=scouts)
     share = min(max(model.ndim / 200, LEAST_SHARE), 0.5)
     cycle = Cycle([sampler.kernel, kernel], [1 - share, share])
-    return replace(sampler, kernel=cycle, tuners=(*sampler.tuners, HamiltonianTuner(kernel), ShareTuner(cycle, rival)))
+    return replace(sampler, kernel=cycle, tuners=(*sampler.tuners, HamiltonianTuner(kernel), ShareTuner(cycle, kernel, rival)))

@@ -40,7 +40,8 @@ def _langevin(options: LmcOptions, ladder: WideLadder) -> Sampler:
         if not model.has_gradient:
             return sampler
         kernel, tuners = gradient_moves(model, walk, options.max_leaps, options.acceptance)
-        schedule = Schedule(first_round=20, least_scans=100 + crossing, least_scans_per_parameter=1)
+        per_parameter = int(options.max_leaps == 1)
+        schedule = Schedule(first_round=20, least_scans=100 + crossing, least_scans_per_parameter=per_parameter)
         return replace(sampler, kernel=kernel, tuners=tuners, schedule=schedule)
 
     kernel, (tuner,) = walk_moves(walk, options.acceptance)

@@ -1,0 +1,179 @@
+"""surmise's three samplers, with its arguments, specification keys and returned keys."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from inspect import Parameter, signature
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from ptmpi import samplers
+from ptmpi.analysis import Result
+from ptmpi.driver.sampler import Sampler
+from ptmpi.errors import InputError
+from ptmpi.interop.errors import renamed_errors
+from ptmpi.kernels.scouts.terrain import centre_and_spread
+from ptmpi.model import Model
+from ptmpi.sampling import sample
+from ptmpi.validation import Count, Options, Real, validate
+
+POOL_SIZE = 1000
+LMC_REPLICAS = 4
+Draw = Callable[[int], np.ndarray]
+
+
+class Specification(Options):
+    theta0: Any = None
+    nSamples: Count
+    verbose: bool = False
+    # surmise's calibrators pass this on.
+    expertMode: bool = False
+
+
+class WalkSpecification(Specification):
+    nBurnSamples: Count
+    stepType: Annotated[Literal["normal", "uniform"], BeforeValidator(lambda text: str(text).lower())]
+    stepParam: Any = None
+
+
+class LadderSpecification(Specification):
+    nChains: Count
+    samplesPerChain: Count
+    nTemperatures: Count
+    maxTemperature: Annotated[Real, Field(gt=1)]
+
+
+Chosen = TypeVar("Chosen", bound=Specification)
+
+
+def sample_with_metropolis_hastings(
+    logpost_func: Callable, draw_func: Draw, scipy_stats_rng: np.random.Generator, specification: Mapping[str, Any]
+) -> dict[str, Any]:
+    """One chain of a random walk with fixed steps. Returns `theta`, `acc_rate` and `lpostlist`."""
+    spec = _read(WalkSpecification, specification, scipy_stats_rng)
+    values, pool, offered = _values_only(logpost_func), _rows(draw_func(POOL_SIZE), "draw_func"), []
+
+    def log_posterior(theta: np.ndarray) -> np.ndarray:
+        # This sampler's function is promised one row at a time.
+        offered.append(values(theta[None]))
+        return offered[-1]
+
+    if spec.theta0 is None:
+        start = next((theta for theta in pool if np.isfinite(log_posterior(theta)).all()), None)
+        if start is None:
+            raise InputError(f"the log posterior is not finite at any of {len(pool):,} draws from draw_func")
+    else:
+        start = np.ravel(spec.theta0)
+    widths = pool.std(axis=0) if spec.stepParam is None else spec.stepParam
+    with renamed_errors({"stepParam": "widths", "theta0": "start"}):
+        sampler = samplers.rwmh(widths=widths, step=spec.stepType)
+        # The start counts as the first sample of the burn-in.
+        run = {"start": start, "replicas": 1, "warmup": spec.nBurnSamples - 1, "draws": spec.nSamples}
+        result = _run(_Pooled.of(log_posterior, pool), sampler, scipy_stats_rng, spec, **run)
+    candidates = np.array([np.asarray(value).item() for value in offered[1 - spec.nBurnSamples - spec.nSamples :]])
+    return {"theta": result.draws[0], "acc_rate": float(result.acceptance[0]), "lpostlist": candidates}
+
+
+def sample_with_LMC(
+    logpost_func: Callable, draw_func: Draw, scipy_stats_rng: np.random.Generator, specification: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Langevin moves, or a random walk if there is no gradient. Returns `theta` and `logpost`."""
+    spec = _read(Specification, specification, scipy_stats_rng)
+    model = _model_for_langevin(logpost_func, draw_func, spec)
+    # So that the rows are not far from independent, as surmise's picks from its chains are meant to be.
+    thin = 2 + round(np.cbrt(model.ndim)) if model.has_gradient else 2 * model.ndim
+    run = {"replicas": LMC_REPLICAS, "draws": -(-spec.nSamples // LMC_REPLICAS), "thin": thin}
+    return _evenly(_run(model, samplers.lmc(cold_walkers=16), scipy_stats_rng, spec, **run), spec.nSamples)
+
+
+def sample_with_PTLMC(
+    logpost_func: Callable, draw_func: Draw, scipy_stats_rng: np.random.Generator, specification: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Langevin moves under tempering. Returns `theta`, `logpost` and `theta_from_chain`."""
+    spec = _read(LadderSpecification, specification, scipy_stats_rng)
+    if spec.nSamples > (draws := spec.nChains * spec.samplesPerChain):
+        raise InputError(f"nSamples = {spec.nSamples:,} is more than nChains × samplesPerChain = {draws:,}")
+    model = _model_for_langevin(logpost_func, draw_func, spec)
+    with renamed_errors({"nTemperatures": "hot_chains"}):
+        ladder = {"hot_chains": spec.nTemperatures, "max_temperature": spec.maxTemperature}
+        sampler = samplers.ptlmc(cold_walkers=spec.nChains, **ladder)
+    result = _run(model, sampler, scipy_stats_rng, spec, replicas=1, draws=draws)
+    return _evenly(result, spec.nSamples) | {"theta_from_chain": result.draws.reshape(spec.nChains, -1, model.ndim)}
+
+
+@contextmanager
+def in_calibrators() -> Iterator[None]:
+    """Within this block, surmise's calibrators run these samplers in place of its own. It offers no hook for that."""
+    from unittest.mock import patch
+
+    ours = {each.__name__: each for each in (sample_with_metropolis_hastings, sample_with_LMC, sample_with_PTLMC)}
+    with patch.multiple(import_module("surmise.create_sampler"), **ours):
+        yield
+
+
+class _Pooled(Model):
+    """Starts come from surmise's draws. No chain is hot enough to need exact draws from the reference."""
+
+    pool: np.ndarray
+
+    @classmethod
+    def of(cls, log_posterior: Callable, pool: np.ndarray, **options: Any) -> Model:
+        centre, spread = centre_and_spread(pool)
+        if (np.ptp(pool, axis=0) == 0).any():
+            raise InputError("every parameter must vary among the rows of theta0 and the draws of draw_func")
+        model: Any = cls.from_log_posterior(log_posterior, start=centre, scale=spread, **options)
+        model.pool, model.start = pool, None
+        return model
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        return self.pool[rng.choice(len(self.pool), n, replace=n > len(self.pool))]
+
+
+def _read(kind: type[Chosen], specification: Mapping[str, Any], rng: np.random.Generator) -> Chosen:
+    if not isinstance(rng, np.random.Generator):
+        raise InputError(f"scipy_stats_rng must be a numpy Generator, not {rng!r}")
+    if not isinstance(specification, Mapping):
+        raise InputError(f"specification must be a dict, not {specification!r}")
+    return validate(kind, specification, "specification key")
+
+
+def _rows(values: Any, what: str) -> np.ndarray:
+    rows = np.atleast_2d(np.asarray(values, float))
+    if rows.ndim != 2 or not np.isfinite(rows).all():
+        raise InputError(f"{what} must give finite numbers, in a row for each theta")
+    return rows
+
+
+def _values_only(logpost_func: Callable) -> Callable:
+    takes = signature(logpost_func).parameters
+    optional = "return_grad" in takes or any(each.kind is Parameter.VAR_KEYWORD for each in takes.values())
+
+    def log_posterior(theta: np.ndarray) -> np.ndarray:
+        values = logpost_func(theta, return_grad=False) if optional else logpost_func(theta)
+        return values[0] if isinstance(values, tuple) else values
+
+    return log_posterior
+
+
+def _model_for_langevin(logpost_func: Callable, draw_func: Draw, spec: Specification) -> Model:
+    pool = _rows(draw_func(POOL_SIZE), "draw_func")
+    if spec.theta0 is not None:
+        given = _rows(spec.theta0, "theta0")
+        if given.shape[1] != pool.shape[1]:
+            raise InputError(f"theta0 has {given.shape[1]} columns, and the draws of draw_func have {pool.shape[1]}")
+        pool = given if len(given) >= 10 * given.shape[1] else np.concatenate([given, pool[:200]])
+    gradient = isinstance(logpost_func(pool[:2].copy()), tuple)
+    return _Pooled.of(logpost_func, pool, vectorized=True, gradient=gradient)
+
+
+def _run(model: Model, sampler: Sampler, rng: np.random.Generator, spec: Specification, **run: Any) -> Result:
+    return sample(model, sampler, seed=int(rng.integers(2**63)), progress=spec.verbose, **run)
+
+
+def _evenly(result: Result, count: int) -> dict[str, Any]:
+    """Rows from all walkers alike."""
+    theta, logpost = result.draws.reshape(-1, len(result.names)), (result.log_likelihood + result.log_prior).ravel()
+    rows = np.arange(count) * len(theta) // count
+    return {"theta": theta[rows], "logpost": logpost[rows]}
