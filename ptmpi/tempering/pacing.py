@@ -63,7 +63,8 @@ class Pacing(Tuner):
     def after_tuning(self, setup: Setup) -> None:
         """Add cold walkers as far as they yield independent draws and leave scans enough for round trips."""
         state, goal, chains = self.state, setup.goal, len(self.ladder.betas)
-        scans = max(150 + 20 * chains, 40 * state["time"])
+        # A walker needs about chains² scans to cross the ladder.
+        scans = max(150 + 15 * chains + 1.5 * chains**2, 40 * state["time"])
         affordable = (goal.evaluations - setup.evaluations()) / (state["row_cost"] * scans) - chains
         walkers = min(
             max(chains, 8) * np.clip(12 * state["acceptance"], 0.5, MOST_COLD_WALKERS_PER_CHAIN),

@@ -45,6 +45,10 @@ def default_evidence(selection: Selection) -> DefaultEvidence:
     if not found:
         return DefaultEvidence(None, reason=reasons[0])
 
+    trips = selection.info.round_trips
+    if len(found) > 1 and trips and not any(trips):
+        # Until a walker has crossed it, nothing shows that the ladder has settled. The verdict says so.
+        found = found[1:]
     best, *others = sorted(found, key=lambda estimate: estimate.error or 0.0)
     disagree = False
     for other in others:
@@ -65,7 +69,7 @@ def proposal_bridge(selection: Selection) -> Evidence:
     """Bridge sampling between the cold draws and the independent proposals that they were offered."""
     if LOG_WEIGHT not in selection.info.notes:
         raise NoEvidence("the sampler made no independent draws from a fitted proposal")
-    selection = selection.thinned(MAX_DRAWS)
+    scans, selection = max(len(selection.scans), 200), selection.thinned(MAX_DRAWS)
     at_walkers, at_proposals = selection.read(LOG_WEIGHT), selection.read(PROPOSED_LOG_WEIGHT)
     offered = ~(np.isnan(at_walkers) | np.isnan(at_proposals))
     if len(selection.scans) < MIN_SCANS or not offered.any():
@@ -76,7 +80,18 @@ def proposal_bridge(selection: Selection) -> Evidence:
     influence = np.zeros(offered.shape)
     influence[offered] = walkers.influence + proposals.influence
     error = error_of_mean(influence.mean(1)) / float(offered.mean())
-    return Evidence("proposal_bridge", walkers.log_value, error, _blind_spot(at_walkers[offered] - walkers.log_value))
+    log_ratios = at_walkers[offered] - walkers.log_value
+    error = hypot(error, _unsettled_share(log_ratios, scans))
+    return Evidence("proposal_bridge", walkers.log_value, error, _blind_spot(log_ratios))
+
+
+def _unsettled_share(log_ratios: np.ndarray, scans: int) -> float:
+    """A walker stays about as many scans as the posterior exceeds the proposal there, and is as slow to arrive.
+
+    Where that is a good part of the run, about as much of the posterior may be unvisited as is seen.
+    """
+    fits = np.mean(log_ratios < GOOD_FIT) >= 0.5
+    return float(np.mean(log_ratios > np.log(scans / 10))) if fits else 0.0
 
 
 def _blind_spot(log_ratios: np.ndarray) -> str | None:

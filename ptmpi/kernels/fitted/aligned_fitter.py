@@ -1,14 +1,17 @@
 """Proposals for many parameters: all chains share the axes of the scouts' modes, and learn only widths along them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ptmpi.core.parts import Part, RoundReport, Setup, State
 from ptmpi.kernels.chart import Chart
+from ptmpi.kernels.fitted.margins import Margins
 from ptmpi.kernels.fitted.mixture import AlignedMixture
 from ptmpi.kernels.fitted.moves import GROUPS
 from ptmpi.kernels.fitted.pooling import FOLDS, Pool, resample
+from ptmpi.kernels.fitted.warp import Warp
 from ptmpi.kernels.scouts.modes import Modes
 from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.model import Model
@@ -30,48 +33,67 @@ class AlignedFitter(Part):
         self._chart = Chart(model)
 
     def first_fit(self, setup: Setup) -> State:
-        modes, axes, cut = self._frames()
-        scouted = [_tempered(modes, beta) for beta in setup.betas]
-        return self._stacked(modes, axes, cut, scouted, scouted)
+        frames = _Frames(self.scouts.modes, self._chart)
+        margins, scouted, starts = zip(*map(frames.tempered, setup.betas), strict=True)
+        return frames.stacked(margins, starts, scouted)
 
     def refit(
         self, report: RoundReport, setup: Setup, old: np.ndarray, acceptance: np.ndarray, rng: np.random.Generator
     ) -> State:
-        (modes, axes, cut), pool = self._frames(), Pool(report, MOST_DRAWS, MOST_DRAWS // 8)
-        standard = (self._chart.forward(pool.points.x, cut)[0] - modes.prior_centre) / modes.prior_spread
-        along = (standard @ axes).reshape(len(standard), -1, standard.shape[1])
-        scouted, fitted = [_tempered(modes, beta) for beta in setup.betas], []
-        for beta, start in zip(setup.betas, scouted, strict=True):
+        frames, pool = _Frames(self.scouts.modes, self._chart), Pool(report, MOST_DRAWS, MOST_DRAWS // 8)
+        margins, scouted, starts = zip(*map(frames.tempered, setup.betas), strict=True)
+        fitted = []
+        for beta, unboxing, start in zip(setup.betas, margins, starts, strict=True):
             chosen = resample(pool.log_weights(beta), pool.fold, MOST_DRAWS, 30, rng)
-            fitted.append(_fitted(start, along[chosen], pool.fold[chosen] < FOLDS // 2))
-        return self._stacked(modes, axes, cut, fitted, scouted)
+            along = frames.along(unboxing.forward(self._chart.forward(pool.points.x[chosen], frames.cut)[0])[0])
+            finite = np.isfinite(along).all(axis=(1, 2))
+            fitted.append(_fitted(start, along[finite], pool.fold[chosen][finite] < FOLDS // 2))
+        return frames.stacked(margins, fitted, scouted)
 
-    def _frames(self) -> tuple[Modes, np.ndarray, np.ndarray]:
-        modes = self.scouts.modes.heaviest(1.0, MOST_MODES)
-        cut = self._chart.quiet_cut(np.vstack([modes.mean, modes.prior_centre]))
-        self._chart.unroll(modes.mean, cut)
-        return modes, np.hstack([*modes.axes, np.eye(len(modes.prior_centre))]), cut
 
-    @staticmethod
-    def _stacked(modes: Modes, axes: np.ndarray, cut: np.ndarray, fitted: list[Shapes], scouted: list[Shapes]) -> State:
-        frames = {"axes": axes, "centre": modes.prior_centre, "spread": modes.prior_spread}
+class _Frames:
+    """The axes of each component, side by side."""
+
+    def __init__(self, modes: Modes, chart: Chart) -> None:
+        self.modes = modes = modes.heaviest(1.0, MOST_MODES)
+        self.centre, self.spread, self.ndim = modes.prior_centre, modes.prior_spread, len(modes.prior_centre)
+        self.cut = chart.quiet_cut(np.vstack([modes.mean, self.centre]))
+        chart.unroll(modes.mean, self.cut)
+        self.low, self.high = chart.bounds(self.cut)
+        self.axes = np.hstack([*modes.axes, np.eye(self.ndim)])
+
+    def along(self, z: np.ndarray) -> np.ndarray:
+        return ((z - self.centre) / self.spread @ self.axes).reshape(len(z), -1, self.ndim)
+
+    def tempered(self, beta: float) -> tuple[Margins, Shapes, Shapes]:
+        """A map that removes the bounds which the modes meet at β, and their shapes before it and after."""
+        weight, centre, width = self.modes.along_axes(beta)
+        weight = np.append(weight, LEAST_WEIGHT)
+        centre, width = np.vstack([centre, np.zeros(self.ndim)]), np.vstack([width, np.ones(self.ndim)])
+        axes, top = self.axes.reshape(self.ndim, -1, self.ndim), weight.argmax()
+        mean = np.einsum("kj,ikj->ki", centre, axes) * self.spread + self.centre
+        reach = 3.5 * np.sqrt(axes[:, top] ** 2 @ width[top] ** 2) * self.spread
+        boxed = np.isfinite(self.high - self.low) & (np.minimum(mean[top] - self.low, self.high - mean[top]) < reach)
+        margins = Margins.unboxing(boxed, self.low, self.high, self.centre, self.spread)
+        moved = np.einsum("kkj->kj", self.along(margins.forward(mean)[0]))
+        return margins, (weight, centre, width), (weight, np.where(np.isfinite(moved), moved, centre), width)
+
+    def stacked(self, margins: Sequence[Margins], fitted: Sequence[Shapes], scouted: Sequence[Shapes]) -> State:
+        frames = {"axes": self.axes, "centre": self.centre, "spread": self.spread}
         state: State = {"frames": frames}
         for name, chains in GROUPS.items():
-            state[name] = {"margins": {}, "bend": {}, "cut": np.tile(cut, (len(fitted[chains]), 1, 1))}
+            state[name] = Warp.stack([Warp(each if each.mapped.any() else None) for each in margins[chains]], self.ndim)
+            state[name]["cut"] = np.tile(self.cut, (len(fitted[chains]), 1, 1))
             for kind, shapes in (("mixture", fitted), ("scouted", scouted)):
-                stacks = (np.array(values) for values in zip(*shapes[chains], strict=True))
-                state[name][kind] = AlignedMixture.arrays(*stacks, dof=3.0 * len(axes), **frames)
+                weight, along, width = (np.array(values) for values in zip(*shapes[chains], strict=True))
+                state[name][kind] = AlignedMixture.arrays(weight, along, width, 3.0 * self.ndim, **frames)
         return state
-
-
-def _tempered(modes: Modes, beta: float) -> Shapes:
-    weight, centre, width = modes.along_axes(beta)
-    ndim = len(modes.prior_centre)
-    return np.append(weight, LEAST_WEIGHT), np.vstack([centre, np.zeros(ndim)]), np.vstack([width, np.ones(ndim)])
 
 
 def _fitted(start: Shapes, along: np.ndarray, first_half: np.ndarray) -> Shapes:
     """`along` holds each draw in each component's axes."""
+    if not len(along):
+        return start
     _, centre, width = (values.copy() for values in start)
     misfit = (((along - centre) / width) ** 2 / 2 + np.log(width)).sum(axis=2)
     owner = misfit[:, : max(1, len(centre) - 1)].argmin(axis=1)

@@ -34,6 +34,14 @@ class Margins(NamedTuple):
         no, zero, one = np.zeros((1, ndim), bool), np.zeros((1, ndim)), np.ones((1, ndim))
         return cls(no, no, zero, one, zero, one, one, zero)
 
+    @classmethod
+    def unboxing(
+        cls, boxed: np.ndarray, low: np.ndarray, high: np.ndarray, centre: np.ndarray, spread: np.ndarray
+    ) -> "Margins":
+        """Makes a flat law between the bounds a normal one with this centre and spread."""
+        low, width, one = np.where(boxed, low, 0), np.where(boxed, high - low, 1), np.ones(len(boxed))
+        return cls(*(values[None] for values in (boxed, boxed, low, width, -centre / spread, 1 / spread, one, 0 * one)))
+
     def forward(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         v = np.where(self.boxed, _within_reach(_unboxed(u, self.low, self.width)), u) if self.boxed.any() else u
         y = (v - self.centre) / self.scale
