@@ -55,7 +55,7 @@ def _shortcut(name: str) -> Callable[..., list[Fields]]:
     ) -> list[Fields]:
         """Sample exp(-target) within the bounds. A row [a, b] of `constraints` requires x[a] ≤ x[b], counting from 0.
 
-        Returns an entry for each chain, with `pop` (records of `x` and `f`), `stats`, `SIG`, `c` and the ptmpi `result`.
+        Returns for each chain its `pop` (records of `x` and `f`), `stats`, `SIG`, `c` and the ptmpi `result`.
         """
         given = _read_options(name, opts or {})
         model = _model(target, x0, lb, ub, constraints, given.get("da_surrogate"))

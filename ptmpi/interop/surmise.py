@@ -108,7 +108,7 @@ def in_calibrators() -> Iterator[None]:
     """Within this block, surmise's calibrators run these samplers in place of its own. It offers no hook for that."""
     from unittest.mock import patch
 
-    ours = {each.__name__: each for each in (sample_with_metropolis_hastings, sample_with_LMC, sample_with_PTLMC)}
+    ours: dict[str, Any] = {name: value for name, value in globals().items() if name.startswith("sample_with_")}
     with patch.multiple(import_module("surmise.create_sampler"), **ours):
         yield
 

@@ -8,7 +8,8 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.core.points import Points, Walkers
 from ptmpi.errors import InputError
-from ptmpi.kernels.screen import Screen, chain_draws, explains
+from ptmpi.kernels.screen import Screen, explains
+from ptmpi.kernels.shapes import chain_draws
 from ptmpi.model import Model
 from ptmpi.tempering.starts import nearest_chains
 
@@ -67,7 +68,7 @@ class FittedScreen(Screen):
         self.state.update(known=known, trusted=np.array(trusted))
 
     def _newest(self, known: np.ndarray, draws: Points, beta: float) -> np.ndarray:
-        """Distinct points in order of time, without those from the way in."""
+        """Distinct points, those of the latest round last, without those from the way in."""
         most, new = max(150, 3 * self._terms), np.column_stack([draws.x, draws.log_likelihood])
         new = new[np.sort(np.unique(new, axis=0, return_index=True)[1])]
         known = np.concatenate([known, new[:: max(1, len(new) // most)]])

@@ -1,5 +1,6 @@
 """Numbers that the user gives a kernel, outright or in a file."""
 
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ class Given:
         matrix, ndim = self.table(model, "covariance"), model.ndim
         if np.atleast_2d(matrix).shape != (ndim, ndim):
             raise InputError(f"covariance has shape {matrix.shape}, but {ndim} parameters need ({ndim}, {ndim})")
-        matrix = matrix.reshape(ndim, ndim)
+        self._values = matrix = self._with_rows_in_order(matrix.reshape(ndim, ndim))
         if not np.isfinite(matrix).all() or not (matrix.diagonal() > 0).all():
             raise InputError("covariance must be finite, with a positive diagonal")
         widths = np.sqrt(matrix.diagonal())
@@ -57,6 +58,18 @@ class Given:
             return np.linalg.cholesky((correlation + correlation.T) / 2).T * widths
         except np.linalg.LinAlgError:
             raise InputError("covariance must be positive definite") from None
+
+    def _with_rows_in_order(self, matrix: np.ndarray) -> np.ndarray:
+        """A file's header orders its columns by name. Rows without labels are in the header's order too."""
+        if not isinstance(self._source, str | PathLike):
+            return matrix
+        with suppress(InputError, KeyError):
+            as_written = read_table(Path(self._source))
+            place = {column.tobytes(): index for index, column in enumerate(as_written.T)}
+            order = [place[column.tobytes()] for column in matrix.T]
+            if as_written.shape == matrix.shape:
+                return matrix[order]
+        return matrix
 
     def describe(self) -> list:
         return self._values.ravel().tolist()

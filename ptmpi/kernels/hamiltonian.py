@@ -20,10 +20,8 @@ from ptmpi.model import Model
 MOST_DIMENSIONS_FOR_MATRICES = 200
 # Widths alone serve a mode whose longest axis, in units of those widths, is up to this many times its shortest.
 LONGEST_DIAGONAL_RATIO = 20.0
-# Limits that keep a step on a cliff from flinging its walker to where the likelihood may fail. Neither harms
-# exactness: any force may stand in for the true one, and the span of energies is the same on the way back.
+# So that a cliff cannot fling a walker to where the likelihood may fail. Any force keeps the move exact.
 LARGEST_KICK = 5.0
-LARGEST_ENERGY_SPAN = 1000.0
 # In standard deviations. On a normal posterior, π/2 gives an independent draw.
 DURATIONS = 0.6, 2.0
 
@@ -84,7 +82,7 @@ class Hamiltonian(Kernel):
         v, momentum = self.unbounded(walkers.x), walkers.random.normal("momentum", walkers.ndim)
         going, mapped = walkers.active.copy(), self.space.backward(v)
         kick = self._half_kick(walkers, walkers, mapped, size, going)
-        lowest = highest = start = self._energy(walkers, walkers, mapped, momentum)
+        start = self._energy(walkers, walkers, mapped, momentum)
         end, log_ratio = target.points(walkers.table.copy()), np.full(len(walkers), -np.inf)
 
         for leap in range(1, self._most_leaps + 1):
@@ -92,14 +90,12 @@ class Hamiltonian(Kernel):
             v = v + size * self._continuous * self._times_root(walkers, momentum, transposed=False)
             mapped = self.space.backward(v)
             points = target.evaluate(mapped.x, going, gradient=True)
-            kick = self._half_kick(walkers, points, mapped, size, going & points.feasible)
+            going &= points.feasible
+            kick = self._half_kick(walkers, points, mapped, size, going)
             momentum += kick
-            energy = self._energy(walkers, points, mapped, momentum)
-            lowest, highest = np.minimum(lowest, energy), np.maximum(highest, energy)
-            going &= highest - lowest < LARGEST_ENERGY_SPAN
-            arrived = np.flatnonzero(going & (leaps == leap))
-            end.table[arrived], log_ratio[arrived] = points.table[arrived], (start - energy)[arrived]
-            going[arrived] = False
+            if len(arrived := np.flatnonzero(going & (leaps == leap))):
+                log_ratio[arrived] = (start - self._energy(walkers, points, mapped, momentum))[arrived]
+                end.table[arrived], going[arrived] = points.table[arrived], False
             if not going.any():
                 break
         return accept(walkers, end, log_ratio)
@@ -132,7 +128,9 @@ class Hamiltonian(Kernel):
         widths = root[walkers.chain]
         if not basis.size:
             return vectors * widths
-        return walkers.transform(vectors, basis.T) * widths if transposed else walkers.transform(vectors * widths, basis)
+        return (
+            walkers.transform(vectors, basis.T) * widths if transposed else walkers.transform(vectors * widths, basis)
+        )
 
     @property
     def usual_leaps(self) -> float:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, ScanReport, Setup, Tuner
+from ptmpi.core.points import Points
 from ptmpi.kernels.base import Cycle
 from ptmpi.kernels.hamiltonian import Hamiltonian
 from ptmpi.kernels.peaks import nearest_fits, normal_fits
-from ptmpi.kernels.shapes import centred, change_of_widths, reshaped, thinned_rows, whitened
+from ptmpi.kernels.shapes import centred, chain_draws, change_of_widths, reshaped, whitened
 from ptmpi.kernels.steering import excess_acceptance
 from ptmpi.tempering.starts import nearest_chains
 
@@ -39,7 +40,7 @@ class HamiltonianTuner(Tuner):
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
         to_basis = whitened(np.eye(setup.model.ndim), state["basis"]) if state["basis"].size else None
         for chain, old in enumerate(state["root"]):
-            x = thinned_rows(report.history.x[:, report.layout.of_chain(chain)])
+            x = _arrived(chain_draws(report, chain), report.betas[chain])
             # Steps should suit one mode, not the gaps between them.
             offsets = centred(self.kernel.unbounded(x), setup.model, modes and nearest_fits(modes, x, setup.model))
             offsets = offsets if to_basis is None else offsets @ to_basis
@@ -58,6 +59,12 @@ class HamiltonianTuner(Tuner):
     @property
     def settled(self) -> bool:
         return self.state["change"] < 2.5
+
+
+def _arrived(draws: Points, beta: float) -> np.ndarray:
+    """The positions of all but those draws that are still on their way in, far below the rest."""
+    log_density = draws.log_density(beta)
+    return draws.x[log_density >= np.quantile(log_density, 0.75) - 20 - 5 * np.sqrt(draws.ndim)]
 
 
 def _reach(white: np.ndarray) -> float:
@@ -79,10 +86,18 @@ class ShareTuner(Tuner):
     kernel: Hamiltonian
     rival: str
 
+    def prepare(self, setup: Setup) -> None:
+        """Until the rival's rate is known: few evaluations with few parameters, and most of them with many."""
+        self._share(setup.model.ndim / (100 + setup.model.ndim) * 4 / (self.kernel.usual_leaps + 1))
+
+    def _share(self, odds: float) -> None:
+        share = np.clip(odds / (1 + odds), LEAST_SHARE, MOST_SHARE)
+        self.cycle.state["weights"] = np.array([1 - share, share])
+
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         if np.isfinite(rate := report.acceptance[self.rival][0]):
-            # Evaluations for one effective draw. The rival's cost is that under log-normal importance weights.
-            calls, rival_cost = self.kernel.usual_leaps + 1, 1.2 / max(rate, 1e-3) ** 2.4
-            odds = (rival_cost / (3 * calls)) ** 2 / calls
-            share = np.clip(odds / (1 + odds), LEAST_SHARE, MOST_SHARE)
-            self.cycle.state["weights"] = np.array([1 - share, share])
+            # Evaluations for one effective draw. The rival's cost is that under log-normal importance weights,
+            # and more with many parameters, where a few walkers stick for long.
+            rival_cost = 1.2 / max(rate, 1e-3) ** 2.4 * (1 + setup.model.ndim / 100)
+            calls = self.kernel.usual_leaps + 1
+            self._share((rival_cost / (3 * calls)) ** 2 / calls)

@@ -129,6 +129,8 @@ class ScaleSearch(Tuner):
         """Every scale is judged against all states so far."""
         batches, scores = [self.state["seen"][str(power)] for power in self.state["powers"]], []
         states = np.concatenate([batch[0].reshape(2, -1) for batch in batches], axis=1)
+        # A walker that has never left the centre says nothing of the posterior, and would favour narrow scales.
+        states = states[:, states[1] > 0] if states[1].any() else states
         for power, batch in zip(self.state["powers"], batches, strict=True):
             weights = (
                 np.fmax(log_target - self.proposal.log_density(distances, self._scale(power)), -np.inf)
@@ -169,4 +171,7 @@ class ScaleSearch(Tuner):
     def after_tuning(self, setup: Setup) -> None:
         if not self.settled:
             self._conclude()
+            if len(self.state["powers"]) <= FIRST_GRID:
+                # The best of the broad scales alone is likely worse than the first scale, which is still untried.
+                self._use(0, searching=False)
             setup.warn(f"Warm-up ended before the search for a scale, which takes at least {10 * self.batch:,} scans.")

@@ -68,8 +68,8 @@ class Metropolis(Kernel):
         # A weight is unknown for an offer that was screened out, and those that pass are no fair sample.
         if offer.log_densities is not None and not (screen and screen.state["trusted"][0]):
             notes = np.stack([walkers.log_density(), proposed.log_density()], axis=1) - offer.log_densities
-        accepted, log_ratio, *_ = accept(walkers, proposed, log_target_ratio(walkers, proposed) + log_ratio)
-        return Outcome(accepted, log_ratio, proposed, offer.move, notes)
+        outcome = accept(walkers, proposed, log_target_ratio(walkers, proposed) + log_ratio)
+        return Outcome(outcome.accepted, outcome.log_ratio, proposed, offer.move, notes)
 
     def _screen_for(self, walkers: Walkers) -> Screen | None:
         if self.screen is None or not self.proposal.may_be_screened:

@@ -64,7 +64,8 @@ class Peaks(Scouts):
         return self.searched and super().busy
 
     def follow(self, report: RoundReport, setup: Setup) -> None:
-        if self.searched and report.number == 1 and report.layout.chains == 1:
+        has_jumps = any(move.startswith("jump") for move in report.acceptance)
+        if self.searched and report.number == 1 and report.layout.chains == 1 and not has_jumps:
             modes = len(normal_fits(self, setup, 1.0).weight)
             if modes > 1:
                 setup.warn(

@@ -5,7 +5,7 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Setup, Tuner
 from ptmpi.core.points import Points, Walkers
 from ptmpi.errors import InputError, LikelihoodError
-from ptmpi.kernels.shapes import thinned_rows
+from ptmpi.kernels.shapes import chain_draws
 from ptmpi.model import Model
 from ptmpi.tempering.starts import nearest_chains
 
@@ -53,11 +53,6 @@ class Screen(Tuner):
     def after_tuning(self, setup: Setup) -> None:
         if not self.state["trusted"][0]:
             setup.warn("The surrogate did not follow the likelihood in warm-up, so the cold chain ran without it.")
-
-
-def chain_draws(report: RoundReport, chain: int) -> Points:
-    history = report.history[:, report.layout.of_chain(chain)]
-    return Points(thinned_rows(history.table), history.ndim, history.extras.shape[-1])
 
 
 def explains(guess: np.ndarray, log_likelihood: np.ndarray, beta: float) -> bool:

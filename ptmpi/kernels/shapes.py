@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ptmpi.core.parts import RoundReport
+from ptmpi.core.points import Points
 from ptmpi.errors import InputError
 from ptmpi.model import Model
 
@@ -36,9 +38,11 @@ def centred(x: np.ndarray, model: Model, groups: np.ndarray | None = None) -> np
     return offsets
 
 
-def thinned_rows(x: np.ndarray) -> np.ndarray:
-    """A chain's history, (snapshot, walker, d), as a bounded number of rows in order of time."""
-    return x[:: -(-x.shape[0] * x.shape[1] // MOST_DRAWS)].reshape(-1, x.shape[2])
+def chain_draws(report: RoundReport, chain: int) -> Points:
+    """A bounded number of the round's draws, walker by walker: its two halves then share no path."""
+    history = report.history[:, report.layout.of_chain(chain)]
+    table = history.table[:: -(-history.log_prior.size // MOST_DRAWS)].swapaxes(0, 1)
+    return Points(table.reshape(-1, table.shape[2]), history.ndim, history.extras.shape[-1])
 
 
 def widths_of(root: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from ptmpi.core.points import Points, Walkers
 from ptmpi.core.target import Target
 from ptmpi.kernels.base import Kernel, Outcome
 from ptmpi.kernels.given import Given
-from ptmpi.kernels.shapes import centred, change_of_widths, check_room_for_matrices, reshaped, thinned_rows, widths_of
+from ptmpi.kernels.shapes import centred, chain_draws, change_of_widths, check_room_for_matrices, reshaped, widths_of
 from ptmpi.model import Model
 
 # An interval's width in standard deviations. Planas & Rossi (2018) advise 3 to 10.
@@ -100,7 +100,7 @@ class SliceTuner(Tuner):
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         roots, changes = self.kernel.state["root"], []
         for chain, old in enumerate(roots):
-            offsets = centred(thinned_rows(report.history.x[:, report.layout.of_chain(chain)]), setup.model)
+            offsets = centred(chain_draws(report, chain).x, setup.model)
             root = SPAN * reshaped(old / SPAN, offsets)
             changes.append(change_of_widths(old, root))
             roots[chain] = _principal_axes(root) if self.kernel.rotated else root

@@ -10,7 +10,7 @@ from ptmpi.errors import InputError
 from ptmpi.kernels.base import Cycle
 from ptmpi.kernels.emulator import FittedScreen
 from ptmpi.kernels.hamiltonian import Hamiltonian
-from ptmpi.kernels.hamiltonian_tuner import LEAST_SHARE, HamiltonianTuner, ShareTuner
+from ptmpi.kernels.hamiltonian_tuner import HamiltonianTuner, ShareTuner
 from ptmpi.kernels.jumps import Jump, JumpProposal
 from ptmpi.kernels.metropolis import Metropolis
 from ptmpi.kernels.scouts.search import Scouts
@@ -45,6 +45,7 @@ def with_trajectories(scouts: Scouts, rival: str, sampler: Sampler, model: Model
     if not model.has_gradient or model.integer.all():
         return sampler
     kernel = Hamiltonian(scouts=scouts)
-    share = min(max(model.ndim / 200, LEAST_SHARE), 0.5)
-    cycle = Cycle([sampler.kernel, kernel], [1 - share, share])
-    return replace(sampler, kernel=cycle, tuners=(*sampler.tuners, HamiltonianTuner(kernel), ShareTuner(cycle, kernel, rival)))
+    cycle = Cycle([sampler.kernel, kernel], [1, 1])
+    return replace(
+        sampler, kernel=cycle, tuners=(*sampler.tuners, HamiltonianTuner(kernel), ShareTuner(cycle, kernel, rival))
+    )
