@@ -9,7 +9,7 @@ from ptmpi.analysis.correlation import MIN_SCANS, error_of_mean
 from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence, NoEvidence, bridge
 from ptmpi.analysis.evidence.ladder import stepping_stone
 from ptmpi.analysis.selection import Selection
-from ptmpi.storage.info import LOG_WEIGHT, PROPOSED_LOG_WEIGHT
+from ptmpi.storage.info import LOG_WEIGHT, NECK_MOVE, PROPOSED_LOG_WEIGHT
 
 MAX_DRAWS = 2**21
 # In standard errors of the difference between the two estimates.
@@ -82,7 +82,8 @@ def proposal_bridge(selection: Selection) -> Evidence:
     error = error_of_mean(influence.mean(1)) / float(offered.mean())
     log_ratios = at_walkers[offered] - walkers.log_value
     error = hypot(error, _unsettled_share(log_ratios, scans))
-    return Evidence("proposal_bridge", walkers.log_value, error, _blind_spot(log_ratios))
+    warning = None if NECK_MOVE in selection.info.move_attempts else _blind_spot(log_ratios)
+    return Evidence("proposal_bridge", walkers.log_value, error, warning)
 
 
 def _unsettled_share(log_ratios: np.ndarray, scans: int) -> float:

@@ -1,7 +1,7 @@
 """A sparse triangular map that straightens curved ridges and evens out funnels.
 
 Each coordinate loses a quadratic of the coordinates before it, and is divided by the exponential of
-a linear function of them. It is a transport map in the sense of Parno & Marzouk (2018), with terms
+a function of them. It is a transport map in the sense of Parno & Marzouk (2018), with terms
 chosen one at a time by least squares.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 REACH = 8.0
 MOST_LOG_SCALE = 20.0
 MOST_TERMS = 8
+REWEIGHTINGS = 3
 # Above this dimension the terms are too many to include products of two different coordinates.
 MOST_DIMENSIONS_WITH_PRODUCTS = 20
 
@@ -25,7 +26,7 @@ class Bend(NamedTuple):
     basis: np.ndarray
     inverse_basis: np.ndarray
     log_volume: np.ndarray
-    # Each term is the product of two entries of (coordinates, 1), picked out by these matrices.
+    # Each term is the product of two inputs, picked out by these matrices.
     first: np.ndarray
     second: np.ndarray
     # From terms to shifts and log scales, side by side.
@@ -35,7 +36,7 @@ class Bend(NamedTuple):
 
     @classmethod
     def straight(cls, ndim: int) -> "Bend":
-        eye, no_terms = np.eye(ndim), np.zeros((ndim + 1, 0))
+        eye, no_terms = np.eye(ndim), np.zeros((2 * ndim + 1, 0))
         return cls(
             np.zeros((1, ndim)), eye, eye, np.zeros(1), no_terms, no_terms, np.zeros((0, 2 * ndim)), np.zeros(1, int)
         )
@@ -60,8 +61,10 @@ class Bend(NamedTuple):
 
 
 def _inputs(s: np.ndarray) -> np.ndarray:
-    inputs = np.ones((*s.shape[:-1], s.shape[-1] + 1))
-    np.clip(s, -REACH, REACH, out=inputs[..., :-1])
+    """The coordinates, their absolute values (which allow a change of slope) and 1."""
+    ndim = s.shape[-1]
+    inputs = np.ones((*s.shape[:-1], 2 * ndim + 1))
+    np.abs(np.clip(s, -REACH, REACH, out=inputs[..., :ndim]), out=inputs[..., ndim:-1])
     return inputs
 
 
@@ -72,46 +75,89 @@ def candidate_bends(u: np.ndarray) -> Iterator[Bend]:
         return
     standard, axes = (u - centre) / spread, np.eye(u.shape[1])
     variances, principal = np.linalg.eigh(standard.T @ standard / len(u))
+    principal /= np.sqrt(np.maximum(variances, 1e-14))
     # What depends on others tends to have the heavier tails, or to be the thinner direction.
-    by_tails = np.argsort(((standard**2) ** 2).mean(axis=0))
-    bases = [axes[:, by_tails], axes, (principal / np.sqrt(np.maximum(variances, 1e-14)))[:, ::-1]]
-    for basis in bases:
-        if terms := _fit_terms(standard @ basis):
-            log_volume = np.linalg.slogdet(basis)[1] - np.log(spread).sum()
-            yield Bend(
-                centre[None], basis / spread[:, None], np.linalg.inv(basis) * spread, np.array([log_volume]), *terms
-            )
+    by_tails = np.argsort(((standard**2) ** 2).mean(axis=0) - 1e9 * _sets_scales(standard, principal))
+    for basis in (axes[:, by_tails], axes, principal[:, ::-1]):
+        if terms := _Terms(standard @ basis).fit():
+            log_volume = np.array([np.linalg.slogdet(basis)[1] - np.log(spread).sum()])
+            yield Bend(centre[None], basis / spread[:, None], np.linalg.inv(basis) * spread, log_volume, *terms)
 
 
-def _fit_terms(s: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
-    count, ndim = s.shape
-    columns = np.arange(ndim)
-    left, right = np.triu_indices(ndim) if ndim <= MOST_DIMENSIONS_WITH_PRODUCTS else (columns, columns)
-    # Linear terms come first: their other factor is the constant.
-    left, right = np.concatenate([np.full(ndim, ndim), left]), np.concatenate([columns, right])
-    inputs = np.ascontiguousarray(_inputs(s).T)
-    terms = inputs[left] * inputs[right]
-    means = terms.mean(axis=1)
-    terms -= means[:, None]
-    gram, earlier = terms @ terms.T / count, right < columns[:, None]
+def _sets_scales(standard: np.ndarray, whiten: np.ndarray) -> np.ndarray:
+    """Which coordinates foretell how far several others stray from their linear predictions."""
+    strays = _log_square(standard @ (whiten @ whiten.T))
+    correlation = standard.T @ strays / (len(strays) * strays.std(axis=0))
+    np.fill_diagonal(correlation, 0)
+    influence = (correlation**2 * (np.abs(correlation) > 0.1)).sum(axis=1)
+    return (influence > 0.3 * influence.max()) & ((np.abs(correlation) > 0.1).sum(axis=1) >= 2)
 
-    shift = _select(gram, terms @ s / count, s.var(axis=0), earlier, max(0.03, 40 / count))
-    log_square = np.log((s - terms.T @ shift) ** 2 + 1e-300)
-    log_square -= log_square.mean(axis=0)
-    linear = earlier & (left == ndim)
-    log_scale = _select(gram, terms @ log_square / count, log_square.var(axis=0), linear, max(0.008, 25 / count)) / 2
-    if not (shift[ndim:].any() or log_scale.any()):
-        return None
 
-    coefficients = np.hstack([shift, log_scale])
-    used = np.flatnonzero(coefficients.any(axis=1))
-    depth = np.zeros(ndim + 1, int)
-    for column in columns:
-        needs = np.flatnonzero((shift[:, column] != 0) | (log_scale[:, column] != 0))
-        depth[column] = 1 + np.maximum(depth[left[needs]], depth[right[needs]]).max(initial=-1)
-    pick = np.eye(ndim + 1)
-    first, second = (pick[:, [*factor[used], ndim]] for factor in (left, right))
-    return first, second, np.vstack([coefficients[used], -means @ coefficients]), depth.max(keepdims=True)
+def _log_square(residuals: np.ndarray) -> np.ndarray:
+    logs = np.log(residuals**2 + 1e-300)
+    return logs - logs.mean(axis=0)
+
+
+class _Terms:
+    """Regressions of each coordinate, and of the log of its squared residual, on terms of the coordinates before it."""
+
+    def __init__(self, s: np.ndarray) -> None:
+        self.s, (self.count, ndim) = s, s.shape
+        columns, self.one = np.arange(ndim), 2 * ndim
+        left, right = np.triu_indices(ndim) if ndim <= MOST_DIMENSIONS_WITH_PRODUCTS else (columns, columns)
+        # Linear terms come first: their other factor is the constant.
+        self.left, self.right = np.append(np.full(2 * ndim, self.one), left), np.append(np.arange(2 * ndim), right)
+        inputs = np.ascontiguousarray(_inputs(s).T)
+        self.values = inputs[self.left] * inputs[self.right]
+        self.means = self.values.mean(axis=1)
+        self.values -= self.means[:, None]
+        self.gram, self.earlier = self.values @ self.values.T / self.count, self.right % ndim < columns[:, None]
+        self.least_share = max(0.03, 40 / self.count)
+
+    def fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
+        """The last four fields of a Bend."""
+        s, ndim = self.s, self.s.shape[1]
+        shift, offset = self._regress(s, self.earlier, self.least_share), np.zeros(2 * ndim)
+        single = self.earlier & ((self.left == self.one) | (self.left == self.right))
+        for remaining in range(REWEIGHTINGS, -1, -1):
+            residuals = s - self.values.T @ shift - offset[:ndim]
+            log_scale = self._regress(_log_square(residuals), single, max(0.008, 25 / self.count)) / 2
+            if not (remaining and log_scale.any()):
+                break
+            self._reweight(shift, offset, residuals, log_scale)
+        if not (shift[ndim:].any() or log_scale.any()):
+            return None
+
+        coefficients = np.hstack([shift, log_scale])
+        depth = np.zeros(ndim, int)
+        for column in range(ndim):
+            needs = np.flatnonzero((shift[:, column] != 0) | (log_scale[:, column] != 0))
+            factors = np.append(self.left[needs], self.right[needs])
+            depth[column] = 1 + depth[factors[factors != self.one] % ndim].max(initial=-1)
+        used = np.flatnonzero(coefficients.any(axis=1))
+        first, second = (np.eye(self.one + 1)[:, [*factor[used], self.one]] for factor in (self.left, self.right))
+        constant = offset - self.means @ coefficients
+        return first, second, np.vstack([coefficients[used], constant]), depth.max(keepdims=True)
+
+    def _regress(self, targets: np.ndarray, allowed: np.ndarray, least: float) -> np.ndarray:
+        return _select(self.gram, self.values @ targets / self.count, targets.var(axis=0), allowed, least)
+
+    def _reweight(self, shift: np.ndarray, offset: np.ndarray, residuals: np.ndarray, log_scale: np.ndarray) -> None:
+        """Fit the shifts again, in place, by weighted least squares: they must be most exact in a funnel's neck."""
+        columns = np.flatnonzero(log_scale.any(axis=0))
+        weights = np.exp(-2 * (self.values.T @ log_scale[:, columns]).clip(-MOST_LOG_SCALE, MOST_LOG_SCALE))
+        weights /= weights.sum(axis=0)
+        promise = (self.values @ (weights * residuals[:, columns])) ** 2 / (self.values**2 @ weights)
+        for column, weight, promising in zip(columns, weights.T, promise.T, strict=True):
+            allowed = self.earlier[column]
+            tried = np.union1d(np.flatnonzero(shift[:, column]), np.argsort(-promising * allowed)[:4])
+            tried = tried[allowed[tried]]
+            table = np.vstack([self.values[tried], self.s[:, column]])
+            means = table @ weight
+            table -= means[:, None]
+            moments, anyone = (table * weight) @ table.T, np.ones((1, len(tried)), bool)
+            found = _select(moments[:-1, :-1], moments[:-1, -1:], moments[-1, -1:], anyone, self.least_share)[:, 0]
+            shift[tried, column], offset[column] = found, means[-1] - means[:-1] @ found
 
 
 def _select(gram: np.ndarray, cross: np.ndarray, variance: np.ndarray, allowed: np.ndarray, least: float) -> np.ndarray:

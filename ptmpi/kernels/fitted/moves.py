@@ -13,11 +13,12 @@ from ptmpi.kernels.fitted.margins import Margins
 from ptmpi.kernels.fitted.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
 from ptmpi.kernels.fitted.warp import Warp
 from ptmpi.kernels.metropolis import Offer, Proposal
+from ptmpi.kernels.scouts.necks import Neck
 from ptmpi.model import Model
 from ptmpi.model.names import mask_of
-from ptmpi.storage.info import PRIOR_MOVE
+from ptmpi.storage.info import NECK_MOVE, PRIOR_MOVE
 
-INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, RELABEL, PRIOR = range(7)
+INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(8)
 GROUPS = {"cold": slice(1), "hot": slice(1, None)}
 
 
@@ -32,7 +33,7 @@ class Step(NamedTuple):
 class FittedMoves(Proposal):
     """`state` holds a dict for the cold chain and one for the hot chains, as `FitTuner` makes them."""
 
-    moves = ("independent", "Crank-Nicolson", "random walk", "difference", "scouted", "relabel", PRIOR_MOVE)
+    moves = ("independent", "Crank-Nicolson", "random walk", "difference", "scouted", "relabel", NECK_MOVE, PRIOR_MOVE)
     weighs_draws = True
 
     def __init__(self, groups: Sequence[Sequence[str]] = ()) -> None:
@@ -174,4 +175,14 @@ def _relabel(group: _Group) -> Step:
     return Step(np.take_along_axis(group.x, table[(group.uniform("choices") * len(table)).astype(int)], axis=-1))
 
 
-MOVES = (_independent, _crank_nicolson, _random_walk, _difference, _scouted, _relabel)
+def _neck(group: _Group) -> Step:
+    necks, chart = group.proposal.state["necks"], group.proposal.chart
+    neck = Neck(**necks[str(group.random.shared("neck").integers(len(necks)))])
+    u, here = chart.forward(group.x)
+    rise = group.walkers.by_row(group.random.normal("rise")) * np.exp(0.7 - 2.5 * group.uniform("choices") ** 2)
+    new, log_jacobian = neck.moved(u, rise)
+    x, there = chart.backward(new)
+    return Step(x, here + log_jacobian, there)
+
+
+MOVES = (_independent, _crank_nicolson, _random_walk, _difference, _scouted, _relabel, _neck)

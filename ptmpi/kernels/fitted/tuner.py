@@ -8,7 +8,7 @@ from ptmpi.core.parts import RoundReport, Setup, State, Tuner
 from ptmpi.errors import InputError
 from ptmpi.kernels.fitted.aligned_fitter import AlignedFitter
 from ptmpi.kernels.fitted.dense_fitter import DenseFitter
-from ptmpi.kernels.fitted.moves import CRANK_NICOLSON, GROUPS, INDEPENDENT, RANDOM_WALK, FittedMoves
+from ptmpi.kernels.fitted.moves import CRANK_NICOLSON, GROUPS, INDEPENDENT, NECK, RANDOM_WALK, FittedMoves
 from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.scouts.symmetry import relabellings
 from ptmpi.model import Model
@@ -21,7 +21,7 @@ ARCHIVE_SIZE = 64
 # The least share of scans for each move but the prior's, whatever it seems to be worth.
 LEAST_WEIGHTS = np.array([0.1, 0.025, 0.02, 0.02, 0.015])
 FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.05, 0.0])
-RELABEL_WEIGHT = 0.02
+RELABEL_WEIGHT, NECK_WEIGHT = 0.02, 0.15
 STEP_ACCEPTANCE = 0.3
 
 
@@ -64,8 +64,11 @@ class FitTuner(Tuner):
         self.state["crank_step"] = np.minimum(_retuned(crank_step, rates[CRANK_NICOLSON]), 0.8)
         self.state["walk_step"] = np.minimum(_retuned(walk_step, rates[RANDOM_WALK]), 3)
         weights = _move_weights(rates, crank_step, setup.model.ndim)
-        weights = np.column_stack([weights, np.full(len(weights), RELABEL_WEIGHT * bool(len(table)))])
-        self._install(setup, fit, np.array(archives), weights)
+        # A neck keeps its share only while the cold chain accepts its moves.
+        fit["necks"], rate = self.scouts.state["necks"], report.acceptance[self.proposal.moves[NECK]][0]
+        special = np.tile([RELABEL_WEIGHT * bool(len(table)), NECK_WEIGHT * bool(fit["necks"])], (len(weights), 1))
+        special[:, 1] *= np.where(setup.betas == 1, 1, 0.3) * (0.1 if rate < 0.03 else 1)
+        self._install(setup, fit, np.array(archives), np.hstack([weights, special]))
 
     def _install(self, setup: Setup, fit: State, archives: np.ndarray, weights: np.ndarray) -> None:
         for name, chains in GROUPS.items():

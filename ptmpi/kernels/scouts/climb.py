@@ -12,6 +12,8 @@ from ptmpi.kernels.scouts.terrain import Terrain
 
 LONGEST_STEP = 1.5
 LINE_TRIES = 10
+# In units of the prior's spread.
+FAR_OUT = 4.0
 # A scout has arrived when this many steps in a row have each gained, and promised, less than this many nats.
 CALM_STEPS, CALM_GAIN = 2, 0.001
 
@@ -49,6 +51,12 @@ class Wave:
     def at_peak(self) -> bool:
         """Of one scout: whether it stopped on level ground, rather than at a wall or for lack of steps."""
         return bool(self.calm >= CALM_STEPS and (self.slope**2 / self.stiffness).sum() < 0.1)
+
+    @property
+    def runaway_columns(self) -> np.ndarray:
+        """Of one scout. Down a funnel's neck the density rises without end, and walkers sent there would stick."""
+        far = np.flatnonzero((np.abs(self.v) > FAR_OUT) & (not self.at_peak))
+        return far[np.argsort(-np.abs(self.v[far]))]
 
     def climb(self, terrain: Terrain) -> None:
         """One step for each scout that has not arrived."""

@@ -121,12 +121,14 @@ def hessian_at(v: np.ndarray, covariance: np.ndarray, terrain: Terrain, affordab
         ahead, behind = (terrain.slope(v + step * directions, v, v) for step in (0.01, -0.01))
         hessian = np.linalg.solve(directions, (behind - ahead) / 0.02) / np.outer(stretch, stretch)
         return (hessian + hessian.T) / 2
-    directions, curvature = _curvature(u, 0.3 * directions * stretch, terrain, ndim**2 <= affordable)
+    directions, curvature = second_differences(u, 0.3 * directions * stretch, terrain, ndim**2 <= affordable)
     inverse = np.linalg.inv(directions / stretch) / stretch[:, None]
     return inverse @ curvature @ inverse.T
 
 
-def _curvature(u: np.ndarray, steps: np.ndarray, terrain: Terrain, crosswise: bool) -> tuple[np.ndarray, np.ndarray]:
+def second_differences(
+    u: np.ndarray, steps: np.ndarray, terrain: Terrain, crosswise: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Steps along straight lines of the chart, resized to suit, and the second differences along and across them."""
     peak = terrain.height_at(u[None])[0]
 

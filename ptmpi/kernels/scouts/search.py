@@ -11,6 +11,7 @@ from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import DenseMixture, log_sum_exp
 from ptmpi.kernels.scouts.climb import Wave
 from ptmpi.kernels.scouts.modes import Modes, hessian_at
+from ptmpi.kernels.scouts.necks import neck_at
 from ptmpi.kernels.scouts.symmetry import find_swaps
 from ptmpi.kernels.scouts.terrain import Terrain
 from ptmpi.model import Model
@@ -27,6 +28,7 @@ QUIET_ROUNDS = 3
 # While it is above RUGGED, scouts go on: from the prior up to a count, then at a share of each round's cost.
 RUGGED, MOST_FROM_PRIOR, ROUND_SHARE = 0.08, 600, 0.3
 CANDIDATE_STARTS = 64
+MOST_NECKS, MOST_NECK_EVALUATIONS = 8, 100_000
 
 
 @dataclass(eq=False)
@@ -45,6 +47,7 @@ class Scouts(Search):
         modes = Modes.none(self._terrain_for(setup))
         self.state = {"modes": modes._asdict(), "survey": survey.table, "wave": {}, "from_prior": True}
         self.state.update(sent=0, sent_at_news=0, spent=0, quiet_rounds=0, wave_size=1, unseen=0, low_peaks=np.empty(0))
+        self.state.update(necks={}, runaways=0)
         self.state.update(mostly_feasible=mostly_feasible, swaps=find_swaps(survey, setup))
         # Good draws go first, since a small budget may allow no others.
         x = survey.x[np.argsort(-survey.log_density())[:: max(1, len(survey) // 32)]]
@@ -151,6 +154,8 @@ class Scouts(Search):
         return (FIRST_SHARE if self.state["from_prior"] else WHOLE_SHARE) * setup.goal.evaluations - self.state["spent"]
 
     def _affordable(self, setup: Setup) -> int:
+        if self.state["runaways"] > 0.8 * self.state["sent"] >= 0.8 * self._least_wave:
+            return 0
         # A wave holds a d by d matrix for each scout.
         room = min(self.most_scouts - self.state["sent"], max(3, 2**22 // self._model.ndim**2))
         return max(0, int(min(self._allowance(setup) / self._cost_per_scout, room)))
@@ -168,11 +173,24 @@ class Scouts(Search):
         modes, u = self.modes, terrain.charted(wave.v)
         return (modes.holds(u, terrain.chart) & (wave.height < modes.heights(terrain)[:, None] + 1)).any(axis=0)
 
+    def _note_necks(self, scout: Wave, columns: np.ndarray, terrain: Terrain) -> None:
+        necks, setup = self.state["necks"], terrain.setup
+        self.state["runaways"] += 1
+        for column in columns[:MOST_NECKS].tolist():
+            known = any(neck["column"] == column for neck in necks.values())
+            affordable = 2 * len(scout.v) ** 2 < min(0.03 * setup.goal.evaluations, MOST_NECK_EVALUATIONS)
+            worth_trying = affordable and not known and len(necks) < MOST_NECKS and self.state["runaways"] < 12
+            if worth_trying and (neck := neck_at(scout.v, scout.covariance, column, terrain)):
+                necks[str(len(necks))] = neck._asdict()
+
     def _examine(self, wave: Wave, row: int, terrain: Terrain) -> bool:
         """Keep a scout's peak as a mode, if it could matter. False if it was no peak, and the scout climbs on."""
         modes, setup, scout = self.modes, terrain.setup, wave.take(row)
         u, allowance, reserve = terrain.charted(scout.v), self._allowance(setup), 0.03 * setup.goal.evaluations
         stretch = terrain.stretch(u)
+        if len(columns := scout.runaway_columns):
+            self._note_necks(scout, columns, terrain)
+            return True
         if len(modes.mean):
             if allowance < -reserve or modes.slopes_up_from(u, scout.height, terrain):
                 return True

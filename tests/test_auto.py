@@ -1,0 +1,190 @@
+"""With no options, `auto` gets the draws and the evidence of every kind of model right, or says that it has not."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from known_laws import MOST_ERRORS, errors_off, worst_quantile
+from scipy import stats
+
+import ptmpi
+from ptmpi.kernels.fitted import moves
+from ptmpi.kernels.scouts.search import Scouts
+
+normal_cdf = stats.norm.cdf
+
+
+def log_normal(x, sd=1.0):
+    return -((x / sd) ** 2) / 2 - np.log(sd * np.sqrt(2 * np.pi))
+
+
+def flat(low, high):
+    return stats.uniform(low, high - low)
+
+
+class Case(NamedTuple):
+    log_likelihood: object
+    priors: list
+    log_evidence: float
+    # From draws to values that should be uniform.
+    uniform: object
+    options: tuple = ()
+
+    def model(self, **options):
+        priors = {f"x{i}": prior for i, prior in enumerate(self.priors)}
+        return ptmpi.Model(self.log_likelihood, priors, **{"vectorized": True, **dict(self.options), **options})
+
+
+SIZES, CENTRES = np.array([1e-9, 1e30, 1.0]), np.array([3e-4, 2e35, 1.2e9])
+CASES = {
+    "one scalar parameter": Case(
+        lambda x: log_normal(x[0]), [flat(-10, 10)], -np.log(20), normal_cdf, (("vectorized", False),)
+    ),
+    "no information": Case(lambda x: 0 * x[:, 0], [flat(0, 1)] * 3, 0, lambda x: x),
+    "a millionth of the prior, in any units": Case(
+        lambda x: log_normal(x - CENTRES, SIZES).sum(1),
+        [flat(centre - 3e5 * size, centre + 7e5 * size) for centre, size in zip(CENTRES, SIZES, strict=True)],
+        -np.log(1e6 * SIZES).sum(),
+        lambda x: normal_cdf((x - CENTRES) / SIZES),
+    ),
+    "two needles": Case(
+        lambda x: np.logaddexp(*(np.log(w) + log_normal(x - w, 1e-6).sum(1) for w in (0.3, 0.7))),
+        [flat(0, 1)] * 2,
+        0,
+        lambda x: sum(w * normal_cdf(x, w, 1e-6) for w in (0.3, 0.7)),
+    ),
+    "heavy tails": Case(
+        lambda x: -np.log(np.pi * (1 + x * x)).sum(1), [flat(-1e5, 1e5)] * 2, -2 * np.log(2e5), stats.cauchy.cdf
+    ),
+    "-inf on 99.6% of the prior": Case(
+        lambda x: np.where((x * x).sum(1) < 1, 0, -np.inf),
+        [flat(-5, 5)] * 3,
+        np.log(4 / 3 * np.pi / 1000),
+        lambda x: (x * x).sum(-1) ** 1.5,
+    ),
+    "a huge negative number for impossible": Case(
+        lambda x: np.where(x[:, 0] > 0, log_normal(x[:, 0]), -1e300), [flat(-15, 10)], np.log(0.02), stats.halfnorm.cdf
+    ),
+    "stepped": Case(
+        lambda x: -np.floor(np.abs(x)).sum(1),
+        [flat(-30, 30)] * 3,
+        3 * np.log(2 / (1 - np.exp(-1)) / 60),
+        lambda x: np.interp(np.abs(x), np.arange(31), 1 - np.exp(-np.arange(31.0))),
+    ),
+    "single precision": Case(
+        lambda x: (log_normal(x).sum(1) + 1e4).astype(np.float32),
+        [flat(-99, 99)] * 3,
+        1e4 - 3 * np.log(198),
+        normal_cdf,
+    ),
+    "integer": Case(
+        lambda x: log_normal(x[:, 0] - 40, 6) + log_normal(x[:, 1] - 3 * x[:, 2]),
+        [stats.randint(0, 1000), flat(-10, 20), stats.randint(0, 2)],
+        -np.log(30_000),
+        lambda x: (normal_cdf(x[..., 1]) + normal_cdf(x[..., 1] - 3)) / 2,
+    ),
+    "periodic, across the seam": Case(
+        lambda x: stats.vonmises.logpdf(x, [50, 1]).sum(1),
+        [flat(0, 2 * np.pi)] * 2,
+        -2 * np.log(2 * np.pi),
+        lambda x: stats.vonmises.cdf(x, [50, 1]) - 0.5,
+        (("periodic", ["x0", "x1"]),),
+    ),
+    "ordered": Case(
+        lambda x: log_normal(x).sum(1),
+        [flat(-10, 10)] * 3,
+        -3 * np.log(20),
+        lambda x: stats.beta.cdf(normal_cdf(x), [1, 2, 3], [3, 2, 1]),
+        (("constraints", [("x0", "x1"), ("x1", "x2")]),),
+    ),
+    "against the bounds": Case(
+        lambda x: (np.log(1e3) - 1e3 * x).sum(1), [flat(0, 1)] * 5, 0, lambda x: -np.expm1(-1e3 * x)
+    ),
+    "curved": Case(
+        lambda x: log_normal(x[:, 1]) + log_normal(x[:, 0] - x[:, 1] ** 2, 0.05),
+        [flat(-5, 50), flat(-7, 7)],
+        -np.log(55 * 14),
+        lambda x: normal_cdf(np.stack([x[..., 1], (x[..., 0] - x[..., 1] ** 2) / 0.05], axis=-1)),
+    ),
+    "group effects whose spread may vanish": Case(
+        lambda x: log_normal(x[:, 2:] - x[:, :1], x[:, 1:2]).sum(1),
+        [stats.norm(), flat(0, 2)] + [flat(-20, 20)] * 5,
+        -5 * np.log(40),
+        lambda x: x[..., 1] / 2,
+    ),
+    "a funnel": Case(
+        lambda x: log_normal(x[:, 1:], np.exp(x[:, :1])).sum(1),
+        [stats.norm(0, 0.8)] + [flat(-200, 200)] * 3,
+        -3 * np.log(400),
+        lambda x: normal_cdf(np.concatenate([x[..., :1] / 0.8, x[..., 1:] * np.exp(-x[..., :1])], axis=-1)),
+    ),
+}
+
+
+def miss(case, result):
+    return worst_quantile(case.uniform(result.draws), result.info.cold_walkers)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_default_run_is_right(name):
+    case = CASES[name]
+    result = ptmpi.sample(case.model(), seed=1, progress=False)
+    assert result.converged
+    assert result.verdict.ess >= 4000
+    assert result.evaluations < 500_000
+    assert miss(case, result) < MOST_ERRORS
+    assert abs(result.log_evidence - case.log_evidence) <= 4 * result.log_evidence_error + 1e-9 < 0.1
+
+
+def test_the_check_above_rejects_a_broken_move(monkeypatch):
+    right = moves.MOVES[0]
+    monkeypatch.setattr(
+        moves, "MOVES", (lambda group: (step := right(group))._replace(here=0.9 * step.here), *moves.MOVES[1:])
+    )
+    case = CASES["one scalar parameter"]
+    assert miss(case, ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=100_000)) > MOST_ERRORS
+
+
+def test_walkers_reach_the_end_of_a_neck():
+    result = ptmpi.sample(CASES["group effects whose spread may vanish"].model(), seed=2, progress=False)
+    assert result.move_acceptance["neck"][0] > 0.1
+    for depth in (0.01, 0.001):
+        assert errors_off(result["x1"] < 2 * depth, depth, result.info.cold_walkers) < MOST_ERRORS
+    assert result["x1"].min() < 2e-3
+
+
+def test_hundreds_of_parameters():
+    sd = np.geomspace(0.01, 3, 200)
+    case = Case(
+        lambda x: log_normal(x, sd).sum(1), [flat(-20, 20)] * 200, -200 * np.log(40), lambda x: normal_cdf(x / sd)
+    )
+    result = ptmpi.sample(case.model(gradient=lambda x: -x / sd**2), seed=1, progress=False, max_evaluations=40_000)
+    assert result.verdict.ess > 1000
+    assert worst_quantile(case.uniform(result.draws)[..., ::20], result.info.cold_walkers) < MOST_ERRORS
+    assert abs(result.log_evidence - case.log_evidence) < 4 * result.log_evidence_error < 0.1
+    # So small a budget cannot carry a ladder to the prior.
+    assert not result.converged
+    assert any("round trip" in reason for reason in result.verdict.reasons)
+
+
+def test_a_budget_that_cuts_warm_up_short_is_not_called_converged():
+    result = ptmpi.sample(CASES["two needles"].model(), seed=1, progress=False, max_evaluations=1500)
+    assert not result.converged
+    assert "cut short" in result.verdict.reasons[0]
+
+
+def test_all_label_orders_are_found_from_one_scout(monkeypatch):
+    """Three sources, each a place and a size. All 6 modes weigh the same."""
+    places, sizes = np.array([-3.0, 0.5, 4.0]), np.array([0.2, 0.5, 0.7])
+
+    def log_likelihood(x):
+        order = x[:, ::2].argsort(axis=1)
+        place, size = (np.take_along_axis(x[:, first::2], order, axis=1) for first in (0, 1))
+        return (log_normal(place - places, 0.01) + log_normal(size - sizes, 0.01)).sum(1)
+
+    monkeypatch.setattr(Scouts, "_affordable", lambda *_: 0)
+    model = Case(log_likelihood, [flat(-5, 5), flat(0, 1)] * 3, 0, None).model()
+    result = ptmpi.sample(model, seed=1, progress=False, max_evaluations=60_000)
+    counts = np.unique(result.draws[..., ::2].argsort(axis=-1).reshape(-1, 3), axis=0, return_counts=True)[1]
+    assert counts / counts.sum() == pytest.approx([1 / 6] * 6, abs=4 * np.sqrt(5 / 36 / result.verdict.ess))
+    assert result.log_evidence == pytest.approx(np.log(6 / 1000), abs=4 * result.log_evidence_error)
