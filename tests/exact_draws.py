@@ -57,6 +57,21 @@ def curved():
 
 
 @cache
+def funnel():
+    """Two group effects about a mean, with a spread that may vanish."""
+
+    def log_prior(x):
+        return stats.norm.logpdf(x[:, 1]) + stats.norm.logpdf(x[:, 2:], x[:, 1:2], x[:, :1]).sum(axis=1)
+
+    def draw(n, rng):
+        spread, mean = rng.random((n, 1)), rng.normal(size=(n, 1))
+        return np.hstack([spread, mean, mean + spread * rng.normal(size=(n, 2))])
+
+    prior = ptmpi.Prior(log_prior, draw, ["spread", "mean", "a", "b"], bounds={"spread": (0, 1)}, vectorized=True)
+    return ptmpi.Model(lambda x: -((x[:, 2] - 1) ** 2) - x[:, 3] ** 2, prior, vectorized=True)
+
+
+@cache
 def many_parameters(stiffness):
     """Past the size at which chains have covariances of their own."""
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, many_parameters
+from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, funnel, many_parameters
 from scipy import stats
 
 from ptmpi import Jump, Model, Sampler, samplers
@@ -77,7 +77,7 @@ def rig_of(name):
     return Rig(KERNELS[name][0](), awkward(), warmup=LONGER_WARMUP.get(name, 100))
 
 
-def assert_exact(rig, repeats, replicas=3000, unused=("relabel",)):
+def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck")):
     turns = rig.turns(repeats)
     assert set(turns) == set(rig.kernel.moves) - set(unused)
     for move, scans in turns.items():
@@ -108,7 +108,11 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components():
         return fit["bend"] and fit["mixture"]["mean"].shape[1] > 2
 
     rigs = (Rig(samplers.auto(chains=4), curved(), warmup=warmup, replicas=8) for warmup in (100, 60, 150, 250, 400))
-    assert_exact(next(filter(is_bent, rigs)), 6, unused=())
+    assert_exact(next(filter(is_bent, rigs)), 6, unused=("neck",))
+
+
+def test_the_moves_of_auto_are_exact_in_a_funnel():
+    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel",))
 
 
 def test_the_moves_of_auto_are_exact_with_many_parameters():

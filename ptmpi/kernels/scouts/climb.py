@@ -13,7 +13,7 @@ from ptmpi.kernels.scouts.terrain import Terrain
 LONGEST_STEP = 1.5
 LINE_TRIES = 10
 # In units of the prior's spread.
-FAR_OUT = 4.0
+EDGE, FAR_OUT = 1.6, 3.0
 # A scout has arrived when this many steps in a row have each gained, and promised, less than this many nats.
 CALM_STEPS, CALM_GAIN = 2, 0.001
 
@@ -62,8 +62,11 @@ class Wave:
         """One step for each scout that has not arrived."""
         rows = np.flatnonzero(self.climbing)
         direction = np.einsum("sij,sj->si", self.covariance[rows], self.slope[rows])
+        # A coordinate goes deeper into a bound's edge only on its own slope, and is not dragged there by others.
+        v = self.v[rows]
+        direction[terrain.bounded & (np.abs(v) > EDGE) & (direction * v > 0) & (self.slope[rows] * v < 0)] = 0
         promise = (direction * self.slope[rows]).sum(axis=1)
-        length, height = _line_search(self.v[rows], self.height[rows], direction, promise, terrain)
+        length, height = _line_search(v, self.height[rows], direction, promise, terrain)
         gain = height - self.height[rows]
         calm = (gain < CALM_GAIN) & (promise < 2 * CALM_GAIN)
         self.calm[rows] = np.where(length > 0, (self.calm[rows] + 1) * calm, CALM_STEPS)
@@ -111,7 +114,9 @@ def _line_search(
     v: np.ndarray, height: np.ndarray, direction: np.ndarray, promise: np.ndarray, terrain: Terrain
 ) -> tuple[np.ndarray, np.ndarray]:
     """How far each scout goes along its direction (0 if nowhere is higher), and the height there."""
-    longest = LONGEST_STEP / np.abs(direction).max(axis=1)
+    # Past a bound's edge the slope all but vanishes, so a scout that leapt there would not come back.
+    room = np.where(terrain.bounded, np.clip(EDGE + 0.4 - v * np.sign(direction), 0.4, LONGEST_STEP), LONGEST_STEP)
+    longest = (room / np.abs(direction)).min(axis=1)
     length, best_length, best = np.minimum(1, longest), np.zeros(len(v)), height.copy()
     rows = np.flatnonzero(promise > 0)
     for _ in range(LINE_TRIES):

@@ -65,7 +65,7 @@ class Modes(NamedTuple):
         return beta * self.log_likelihood + self.log_prior - np.log(beta * (self.precision - 1) + 1).sum(axis=1) / 2
 
     def heights(self, terrain: Terrain) -> np.ndarray:
-        return self.log_prior + self.log_likelihood + np.log(terrain.stretch(self.mean)).sum(axis=1)
+        return self.log_prior + self.log_likelihood + terrain.barrier(self.mean).sum(axis=1)
 
     def holds(self, u: np.ndarray, chart: Chart) -> np.ndarray:
         """Which points lie in the heart of which mode, as (mode, point)."""

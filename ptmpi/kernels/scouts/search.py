@@ -195,7 +195,7 @@ class Scouts(Search):
             if allowance < -reserve or modes.slopes_up_from(u, scout.height, terrain):
                 return True
             log_volume = np.linalg.slogdet(scout.covariance)[1] / 2 + np.log(stretch / modes.prior_spread).sum()
-            if scout.height - np.log(stretch).sum() + min(0, log_volume) < modes.log_masses().max() - 8 - len(u) / 4:
+            if scout.height - terrain.barrier(u).sum() + min(0, log_volume) < modes.log_masses().max() - 8 - len(u) / 4:
                 # Too low to keep, so it is known again by its height alone.
                 if scout.at_peak and not (np.abs(self.state["low_peaks"] - scout.height) < 0.05).any():
                     self.state["low_peaks"] = np.append(self.state["low_peaks"], scout.height)

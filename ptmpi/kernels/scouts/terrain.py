@@ -5,7 +5,9 @@ import numpy as np
 from ptmpi.core.parts import Setup
 from ptmpi.kernels.chart import Chart
 
-JACOBIAN_STEP = 1e-5
+BARRIER_STEP = 1e-5
+# Between two bounds the map is straight, but for edges of about this share of the way.
+EDGE = 1 / 12
 
 
 def centre_and_spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -15,60 +17,69 @@ def centre_and_spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Terrain:
-    """Free coordinates v map one by one to the chart's u, by a logistic or exponential curve where u has bounds.
+    """Free coordinates v map one by one to the chart's u, and approach its bounds exponentially.
 
-    The height is the log density of v. So every peak lies inside the bounds, also where the posterior is highest at one.
+    The height is the log density of u plus the log distance from each bound. So every peak lies inside the
+    bounds, also where the posterior is flat or highest at one.
     """
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.chart = setup, Chart(setup.model)
         self._above, self._below = np.isfinite(self.chart.low), np.isfinite(self.chart.high)
+        self.bounded = self._above | self._below
         self._centre, self._spread = np.zeros(1), np.ones(1)
         draws = self.chart.forward(setup.prior_draws)[0]
         self.prior_centre, self.prior_spread = centre_and_spread(draws)
+        self._edge = np.where(self._above & self._below, EDGE * (self.chart.high - self.chart.low), self.prior_spread)
         self._centre, self._spread = centre_and_spread(self.free(draws))
 
+    def _room(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distances from the lower and the upper bound, in edges."""
+        below, above = (np.maximum(room / self._edge, 1e-300) for room in (u - self.chart.low, self.chart.high - u))
+        return below, above
+
     def free(self, u: np.ndarray) -> np.ndarray:
-        above, below = np.log(np.maximum(u - self.chart.low, 1e-300)), np.log(np.maximum(self.chart.high - u, 1e-300))
-        v = np.where(self._above | self._below, np.where(self._above, above, 0) - np.where(self._below, below, 0), u)
-        return (v - self._centre) / self._spread
+        below, above = (np.log(-np.expm1(-room)) for room in self._room(u))
+        return (u + self._edge * (below - above) - self._centre) / self._spread
 
     def charted(self, v: np.ndarray) -> np.ndarray:
-        low, high, w = self.chart.low, self.chart.high, v * self._spread + self._centre
-        between = low + (high - low) / (1 + np.exp(-w))
-        return np.select(
-            [self._above & self._below, self._above, self._below], [between, low + np.exp(w), high - np.exp(-w)], w
-        )
+        w, low, high, edge = v * self._spread + self._centre, self.chart.low, self.chart.high, self._edge
+        # Written from the nearer bound, so that a point close to it keeps all its digits.
+        under, over = edge * np.logaddexp(0, (low - w) / edge), edge * np.logaddexp(0, (w - high) / edge)
+        from_low = low + edge * np.logaddexp(0, (w - low) / edge) - over
+        from_high = high - edge * np.logaddexp(0, (high - w) / edge) + under
+        return np.where(w < low + edge, from_low, np.where(w > high - edge, from_high, w + under - over))
 
     def stretch(self, u: np.ndarray) -> np.ndarray:
         """du/dv of each coordinate."""
-        low, high = self.chart.low, self.chart.high
-        slope = np.where(self._above, u - low, 1) * np.where(self._below, high - u, 1)
-        return slope / np.where(self._above & self._below, high - low, 1) * self._spread
+        below, above = self._room(u)
+        return self._spread / (1 + 1 / np.expm1(below) + 1 / np.expm1(above))
+
+    def barrier(self, u: np.ndarray) -> np.ndarray:
+        """Each coordinate's part of the height."""
+        below, above = self._room(u)
+        return np.log(np.where(self._above, below, 1) * np.where(self._below, above, 1))
 
     def height_at(self, u: np.ndarray) -> np.ndarray:
         x, log_jacobian = self.chart.backward(u)
-        return np.fmax(
-            self.setup.evaluate(x).log_density() - log_jacobian + np.log(self.stretch(u)).sum(axis=1), -np.inf
-        )
+        return np.fmax(self.setup.evaluate(x).log_density() - log_jacobian + self.barrier(u).sum(axis=1), -np.inf)
 
     def height(self, v: np.ndarray) -> np.ndarray:
         return self.height_at(self.charted(v))
 
     def slope(self, v: np.ndarray, height: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """The height's gradient: the model's own, or else by forward differences, all in one batch."""
-        model, (count, ndim) = self.setup.model, v.shape
+        model, (count, ndim), u = self.setup.model, v.shape, self.charted(v)
         if model.has_gradient:
-            x = self.chart.backward(self.charted(v))[0]
+            x = self.chart.backward(u)[0]
             own = self.setup.evaluate(x, gradient=True).gradient + model.log_prior_gradient(x)
-            ahead, behind = (np.log(self._position_stretch(v + step)) for step in (JACOBIAN_STEP, -JACOBIAN_STEP))
-            slope = own * self._position_stretch(v) + (ahead - behind) / (2 * JACOBIAN_STEP)
+            ends = (self.charted(v + step) for step in (BARRIER_STEP, -BARRIER_STEP))
+            ahead, behind = (self.barrier(end) + np.where(model.log_scaled, end, 0) for end in ends)
+            slope = own * self.stretch(u) * np.where(model.log_scaled, np.exp(u), 1)
+            slope += (ahead - behind) / (2 * BARRIER_STEP)
         else:
-            steps = np.where(model.integer, 1 / self.stretch(self.charted(v)), steps)
-            ahead = self.height((v[:, None] + steps[:, None] * np.eye(ndim)).reshape(-1, ndim)).reshape(count, ndim)
-            slope = (ahead - height[:, None]) / steps
+            # Only the coordinate that a point steps along is mapped anew.
+            steps = np.where(model.integer, 1 / self.stretch(u), steps)
+            stepped = np.where(np.eye(ndim, dtype=bool), self.charted(v + steps)[:, None], u[:, None])
+            slope = (self.height_at(stepped.reshape(-1, ndim)).reshape(count, ndim) - height[:, None]) / steps
         return np.where(np.isfinite(slope), slope, 0)
-
-    def _position_stretch(self, v: np.ndarray) -> np.ndarray:
-        u = self.charted(v)
-        return self.stretch(u) * np.where(self.setup.model.log_scaled, np.exp(u), 1)
