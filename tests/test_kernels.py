@@ -69,12 +69,14 @@ KERNELS = {
     "fitted surrogate": (lambda: tempered("parallel", surrogate="fitted"), 400),
     "auto": (lambda: samplers.auto(chains=3, groups=[["lower", "upper"]], surrogate="none"), 60),
 }
-LONGER_WARMUP = {"fitted surrogate": 600, "slice": 15, "short slice": 1, "rotated slice": 25}
+WARMUP = {"fitted surrogate": 600, "slice": 15, "short slice": 1, "rotated slice": 25}
+CENTRE = [0.3, -0.4, 0.4, 0.3, 1.2, 2]
 
 
 @cache
 def rig_of(name):
-    return Rig(KERNELS[name][0](), awkward(), warmup=LONGER_WARMUP.get(name, 100))
+    start = CENTRE if name.startswith("independent") else None
+    return Rig(KERNELS[name][0](), awkward(), warmup=WARMUP.get(name, 100), start=start)
 
 
 def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck")):

@@ -183,6 +183,15 @@ def test_gradient_moves_leave_a_start_on_a_bound():
     assert abs(result.draws.mean() - 1) < 4.5 / np.sqrt(result.verdict.ess) < 0.4
 
 
+def test_gradient_moves_bring_walkers_in_from_the_prior():
+    assert_right(run(normal(gradient=slope), "lmc", init="prior_sampled"), least_ess=300)
+
+
+def test_the_steps_of_an_integer_are_not_taken_for_modes():
+    result = run(Model(lambda x: -((x[0] - 7) ** 2) / 8, [stats.randint(0, 30)]), "slice", warmup=20, draws=100)
+    assert not result.info.warnings and result["x0"].mean() == pytest.approx(7, abs=0.6)
+
+
 def test_a_jump_carries_an_untempered_walk_between_modes():
     def mirror(x, beta, rng):
         assert x.shape == (1,) and beta == 1

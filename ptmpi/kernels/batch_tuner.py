@@ -70,4 +70,5 @@ class BatchTuner(Tuner):
         near = state["batches"] >= LEAST_BATCHES and state["recent"] < max(
             self.overall_tolerance, 0.5 / self.batch**0.5
         )
-        return bool(near or state["streak"] > self.successes or state["batches"] >= MOST_BATCHES)
+        stopped = state["streak"] > self.successes or state["batches"] >= MOST_BATCHES
+        return bool(near or stopped or self.walk.is_widest[0])

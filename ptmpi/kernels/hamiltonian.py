@@ -21,7 +21,7 @@ MOST_DIMENSIONS_FOR_MATRICES = 200
 # Widths alone serve a mode whose longest axis, in units of those widths, is up to this many times its shortest.
 LONGEST_DIAGONAL_RATIO = 20.0
 # So that a cliff cannot fling a walker to where the likelihood may fail. Any force keeps the move exact.
-LARGEST_KICK = 5.0
+LARGEST_KICK = 3.0
 # In standard deviations. On a normal posterior, π/2 gives an independent draw.
 DURATIONS = 0.6, 2.0
 
@@ -42,6 +42,7 @@ class Hamiltonian(Kernel):
         self.model, self.space = model, Unbounded(model)
         self.moves = ("Langevin" if self.most_leaps == 1 else "Hamiltonian",)
         self._most_leaps = self.most_leaps or int(np.clip(4 * np.sqrt(model.ndim), 8, 64))
+        self._largest_kick = LARGEST_KICK * np.sqrt(model.ndim)
         self._continuous = np.where(model.integer, 0.0, 1.0)
 
     def prepare(self, setup: Setup) -> None:
@@ -115,7 +116,8 @@ class Hamiltonian(Kernel):
         slope = walkers.beta[:, None] * points.gradient
         slope[wanted] += self.model.log_prior_gradient(points.x[wanted])
         force = self._times_root(walkers, (slope * mapped.stretch + mapped.pull) * self._continuous, transposed=True)
-        return np.minimum(np.maximum(force * (size / 2), -LARGEST_KICK), LARGEST_KICK)
+        strength = np.sqrt((force * force).sum(axis=1, keepdims=True))
+        return force * np.minimum(size / 2, self._largest_kick / strength)
 
     @staticmethod
     def _energy(walkers: Walkers, points: Points, mapped: Mapped, momentum: np.ndarray) -> np.ndarray:

@@ -14,6 +14,9 @@ from ptmpi.kernels.steering import excess_acceptance
 from ptmpi.tempering.starts import nearest_chains
 
 LARGEST_SIZE, LONGEST_REACH = 2.0, 8.0
+STEADY_CHANGE = 2.0
+# For walkers that are still on their way in.
+MOST_ROUNDS_TO_WAIT = 12
 LEAST_SHARE, MOST_SHARE = 0.02, 0.7
 
 
@@ -27,7 +30,7 @@ class HamiltonianTuner(Tuner):
     every_scan = True
 
     def prepare(self, setup: Setup) -> None:
-        self.state.update(steps=0, change=np.inf)
+        self.state.update(steps=0, settled=False)
 
     def after_scan(self, scan: ScanReport) -> None:
         if (excess := excess_acceptance(scan, self.kernel.first_move, self.acceptance)) is not None:
@@ -40,7 +43,8 @@ class HamiltonianTuner(Tuner):
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
         to_basis = whitened(np.eye(setup.model.ndim), state["basis"]) if state["basis"].size else None
         for chain, old in enumerate(state["root"]):
-            x = _arrived(chain_draws(report, chain), report.betas[chain])
+            draws = chain_draws(report, chain)
+            x = _arrived(draws, report.betas[chain])
             # Steps should suit one mode, not the gaps between them.
             offsets = centred(self.kernel.unbounded(x), setup.model, modes and nearest_fits(modes, x, setup.model))
             offsets = offsets if to_basis is None else offsets @ to_basis
@@ -49,7 +53,9 @@ class HamiltonianTuner(Tuner):
             kept = np.sqrt((whitened(old, root) ** 2).sum() / len(root))
             state["size"][chain] = min(state["size"][chain] * kept, LARGEST_SIZE)
             if chain == 0:
-                self.state["change"], state["reach"] = change_of_widths(old, root), _reach(whitened(offsets, root))
+                waiting = len(x) < len(draws) and report.number < MOST_ROUNDS_TO_WAIT
+                self.state["settled"] = change_of_widths(old, root) < STEADY_CHANGE and not waiting
+                state["reach"] = _reach(whitened(offsets, root))
             state["root"][chain] = root
         chains = nearest_chains(setup.betas, report.betas)
         if len(chains) != len(report.betas) or (setup.betas != report.betas).any():
@@ -58,7 +64,7 @@ class HamiltonianTuner(Tuner):
 
     @property
     def settled(self) -> bool:
-        return self.state["change"] < 2.5
+        return self.state["settled"]
 
 
 def _arrived(draws: Points, beta: float) -> np.ndarray:

@@ -16,6 +16,9 @@ from ptmpi.tempering.starts import Start
 
 # A mode counts if it seems to hold this share of the posterior.
 LEAST_SHARE = 0.004
+# Without hot chains, further modes can only be warned of.
+SCOUTS_FOR_ONE_CHAIN, SCOUTS_FOR_A_LADDER = 8, 32
+VALLEY_DEPTH = 2.0
 START_TRIES = 12
 
 
@@ -44,11 +47,18 @@ def main_fit(scouts: Scouts, setup: Setup, beta: float) -> tuple[np.ndarray, np.
     return fits.mean[chosen], fits.root[chosen]
 
 
+def _separate_modes(peaks: np.ndarray, setup: Setup) -> int:
+    """One, and one for each further peak with a valley between it and the first. Steps and ridges have none."""
+    ways = peaks[0] + shortest(peaks[1:] - peaks[0], setup.model)[:, None] * np.linspace(0.2, 1, 5)[:, None]
+    heights = setup.evaluate(ways.reshape(-1, setup.model.ndim)).log_density().reshape(-1, 5)
+    return 1 + int(np.count_nonzero(heights.min(axis=1) < heights[:, -1] - VALLEY_DEPTH))
+
+
 @dataclass(eq=False)
 class Peaks(Scouts):
     """Scouts that search once, before the first round. If wanted only for starts, the user's own start spares them."""
 
-    most_scouts: int = 32
+    most_scouts: int = SCOUTS_FOR_ONE_CHAIN
     only_for_starts: bool = False
 
     def prepare(self, setup: Setup) -> None:
@@ -66,7 +76,7 @@ class Peaks(Scouts):
     def follow(self, report: RoundReport, setup: Setup) -> None:
         has_jumps = any(move.startswith("jump") for move in report.acceptance)
         if self.searched and report.number == 1 and report.layout.chains == 1 and not has_jumps:
-            modes = len(normal_fits(self, setup, 1.0).weight)
+            modes = _separate_modes(normal_fits(self, setup, 1.0).mean, setup)
             if modes > 1:
                 setup.warn(
                     f"The search found {modes} modes, and this sampler has no hot chains to carry walkers between "

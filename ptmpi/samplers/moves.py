@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from ptmpi.core.parts import Tuner
 from ptmpi.kernels.adaptive import AdaptiveMetropolis
 from ptmpi.kernels.base import Cycle, Kernel
 from ptmpi.kernels.delayed_rejection import DelayedRejection
-from ptmpi.kernels.hamiltonian import Hamiltonian
+from ptmpi.kernels.hamiltonian import MOST_DIMENSIONS_FOR_MATRICES, Hamiltonian
 from ptmpi.kernels.hamiltonian_tuner import HamiltonianTuner
 from ptmpi.kernels.metropolis import Metropolis, Proposal
 from ptmpi.kernels.random_walk import RandomWalk, RandomWalkTuner
@@ -16,6 +18,7 @@ from ptmpi.model import Model
 
 KernelName = Literal["random_walk", "dram", "slice", "rotated_slice", "langevin", "hamiltonian"]
 LANGEVIN_ACCEPTANCE, HAMILTONIAN_ACCEPTANCE = 0.6, 0.75
+WALK_WEIGHT = 0.05
 
 
 class Moves(NamedTuple):
@@ -28,13 +31,19 @@ def walk_moves(walk: RandomWalk, acceptance: float | None = None) -> Moves:
 
 
 def gradient_moves(model: Model, walk: RandomWalk, most_leaps: int | None, acceptance: float | None = None) -> Moves:
-    """Integers have no gradient, so a model with any also gets the random walk."""
+    """With a random walk beside them for integers, which have no gradient, and to free walkers from a bound.
+
+    Close to one, a step on the logit scale moves a walker by next to nothing.
+    """
     kernel = Hamiltonian(most_leaps, walk.peaks)
     tuner = HamiltonianTuner(kernel, acceptance or (LANGEVIN_ACCEPTANCE if most_leaps == 1 else HAMILTONIAN_ACCEPTANCE))
-    if not model.integer.any():
+    bounded = np.isfinite([model.low, model.high]).any() and model.ndim <= MOST_DIMENSIONS_FOR_MATRICES
+    weight, walking = 1 if model.integer.any() else WALK_WEIGHT * bounded, walk_moves(walk)
+    if model.integer.all():
+        return walking
+    if not weight:
         return Moves(kernel, (tuner,))
-    walking = walk_moves(walk)
-    return walking if model.integer.all() else Moves(Cycle([kernel, walking.kernel], [1, 1]), (tuner, *walking.tuners))
+    return Moves(Cycle([kernel, walking.kernel], [1, weight]), (tuner, *walking.tuners))
 
 
 def chosen_moves(choice: KernelName | Kernel | Proposal, walk: RandomWalk, model: Model) -> Moves:

@@ -13,7 +13,7 @@ from ptmpi.kernels.batch_tuner import BatchTuner
 from ptmpi.kernels.delayed_rejection import DelayedRejection
 from ptmpi.kernels.independence import Independent, ScaleSearch
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.peaks import Peaks, PeakStart
+from ptmpi.kernels.peaks import SCOUTS_FOR_A_LADDER, Peaks, PeakStart
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.kernels.slice import Slice, SliceTuner
 from ptmpi.samplers.registry import Numbers, SamplerOptions, named
@@ -130,7 +130,7 @@ def imh(options: ImhOptions) -> Sampler:
 @named(AptOptions)
 def apt(options: AptOptions) -> Sampler:
     """Adaptive parallel tempering: the temperatures and each chain's random walk adapt scan by scan."""
-    peaks = Peaks(only_for_starts=options.shape_is_given)
+    peaks = Peaks(most_scouts=SCOUTS_FOR_A_LADDER, only_for_starts=options.shape_is_given)
     walk = RandomWalk(**_steps(options, peaks))
     kernel: Kernel = Metropolis(walk)
     if options.fixed_share:

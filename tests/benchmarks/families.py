@@ -2,12 +2,14 @@
 
 import argparse
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import ours
 import peers
 import score
+from outcome import Counted
 from problems import Problem
 from problems.problem import log_sum_exp
 from scipy import stats
@@ -15,6 +17,7 @@ from scipy import stats
 import ptmpi
 from ptmpi.interop import surmise as our_surmise
 
+# In the surrogates' contests each true evaluation is charged this much, beside the CPU time measured.
 COSTLY_SECONDS = 0.001
 
 
@@ -71,45 +74,41 @@ def adaptive_tempering(problem: Problem, seed: int, peer: bool) -> np.ndarray:
 
 def screened(surrogate: str, problem: Problem, seed: int, peer: bool) -> np.ndarray:
     """The peer is the same sampler with no surrogate. The given surrogate is 10% too flat and a little off centre."""
-
-    def costly(x):
-        until = time.process_time() + COSTLY_SECONDS * len(x)
-        while time.process_time() < until:
-            pass
-        return problem.log_likelihood(x)
-
+    exact = problem.log_likelihood.function
     model = ptmpi.Model(
-        costly, problem.scipy_priors, vectorized=True, surrogate=lambda x: 0.9 * problem.log_likelihood(x - 0.02)
+        problem.log_likelihood, problem.scipy_priors, vectorized=True, surrogate=lambda x: 0.9 * exact(x - 0.02)
     )
     sampler = ptmpi.samplers.rwmh(surrogate="none" if peer else surrogate)
-    result = ptmpi.sample(model, sampler, seed=seed, draws=4000, progress=False)
+    result = ptmpi.sample(model, sampler, seed=seed, draws=10_000, progress=False)
     if not peer:
         made = result.evaluations - result.info.warmup_evaluations
         print(f"  seed {seed}: {1 - made / result.log_prior.size:.1%} of evaluations skipped after warm-up")
     return result.draws
 
 
-ONE_MODE, TWO_MODES, SMALL = ([1.0], [0], 10), ([0.3, 0.7], [-3, 3], 4), ([1.0], [0], 4)
+ONE_MODE, TWO_MODES = ([1.0], [0], 10), ([0.3, 0.7], [-3, 3], 4)
 CONTESTS = {
     "rwmh": (four_walks, ONE_MODE),
     "rwmh-one-chain": (one_walk, ONE_MODE),
     "lmc": (partial(by_surmise, "sample_with_LMC", {"nSamples": 2000}), ONE_MODE),
     "ptlmc": (partial(by_surmise, "sample_with_PTLMC", LADDER), TWO_MODES),
     "apt": (adaptive_tempering, TWO_MODES),
-    "given-surrogate": (partial(screened, "model"), SMALL),
-    "fitted-surrogate": (partial(screened, "fitted"), SMALL),
+    "given-surrogate": (partial(screened, "model"), ONE_MODE),
+    "fitted-surrogate": (partial(screened, "fitted"), ONE_MODE),
 }
 
 
-def measure(contest, problem: Problem, known: dict, seeds: int, peer: bool) -> tuple[float, float]:
-    """True ESS, and the median of CPU seconds, which leaves out the first run's imports."""
-    errors, seconds = [], []
+def measure(name: str, problem: Problem, known: dict, seeds: int, peer: bool) -> tuple[float, str]:
+    """True ESS per second, by the median of CPU times, which leaves out the first run's imports."""
+    errors, costs = [], []
     for seed in range(1, seeds + 1):
-        started = time.process_time()
-        draws = contest(problem, seed, peer).reshape(-1, problem.ndim)
-        seconds.append(time.process_time() - started)
+        counted, started = Counted(problem.log_likelihood), time.process_time()
+        draws = CONTESTS[name][0](replace(problem, log_likelihood=counted), seed, peer).reshape(-1, problem.ndim)
+        charge = COSTLY_SECONDS * counted.evaluations * name.endswith("surrogate")
+        costs.append((time.process_time() - started + charge, counted.evaluations))
         errors.append(score.squared_error(draws, None, known))
-    return score.true_ess(errors), float(np.median(seconds))
+    ess, (seconds, evaluations) = score.true_ess(errors), np.median(costs, axis=0)
+    return ess / seconds, f"{ess:,.0f} in {seconds:.2f} s and {evaluations:,.0f} evaluations"
 
 
 def main() -> None:
@@ -118,14 +117,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     for name in arguments.contests:
-        contest, target = CONTESTS[name]
-        problem, known = mixture(*target)
-        mine, theirs = (measure(contest, problem, known, arguments.seeds, peer) for peer in (False, True))
-        print(
-            f"{name}: true ESS {mine[0]:,.0f} in {mine[1]:.2f} s, against {theirs[0]:,.0f} in {theirs[1]:.2f} s: "
-            f"{mine[0] / mine[1] / (theirs[0] / theirs[1]):.1f} times the rate",
-            flush=True,
-        )
+        problem, known = mixture(*CONTESTS[name][1])
+        mine, theirs = (measure(name, problem, known, arguments.seeds, peer) for peer in (False, True))
+        print(f"{name}: {mine[0] / theirs[0]:.1f} times the rate. True ESS {mine[1]}, against {theirs[1]}", flush=True)
 
 
 if __name__ == "__main__":
