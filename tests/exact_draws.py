@@ -57,6 +57,13 @@ def curved():
 
 
 @cache
+def dependent_pairs():
+    """Thirteen parameters: a ridge between two that are far apart in the order, one of them a scale."""
+    priors = {f"x{i}": stats.lognorm(0.5) if i == 1 else stats.uniform(0, 2 + i / 10) for i in range(13)}
+    return ptmpi.Model(lambda x: -8 * (x[:, 1] - x[:, 9]) ** 2 - x[:, 4] * x[:, 5], priors, vectorized=True)
+
+
+@cache
 def funnel():
     """Two group effects about a mean, with a spread that may vanish."""
 

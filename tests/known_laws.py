@@ -8,10 +8,10 @@ MOST_ERRORS = 5.0
 
 
 def errors_off(values, expected, cold_walkers=1, batches=5):
-    """How many standard errors the mean of (replica, draw) values is from `expected`, by batches of whole scans."""
+    """How many standard errors the share of true (replica, draw) values is from `expected`, by batches of whole scans."""
     by_scan = values.reshape(len(values), cold_walkers, -1).mean(axis=1)
     means = np.array([batch.mean(axis=1) for batch in np.array_split(by_scan, batches, axis=1)]).ravel()
-    independent = values.std() / np.sqrt(values.size)
+    independent = np.sqrt(expected * (1 - expected)) / np.sqrt(values.size)
     return abs(means.mean() - expected) / max(means.std(ddof=1) / np.sqrt(means.size), independent, 1e-300)
 
 

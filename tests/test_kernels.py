@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, funnel, many_parameters
+from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, dependent_pairs, funnel, many_parameters
 from scipy import stats
 
 from ptmpi import Jump, Model, Sampler, samplers
@@ -56,7 +56,7 @@ KERNELS = {
     "Student walk": (lambda: tempered("rwmh", step="student", adapt=False, scale=0.4), 300),
     "uniform walk": (lambda: tempered("rwmh", step="uniform", adapt=False), 300),
     "adaptive and fixed walk": (lambda: tempered("apt", fixed_share=0.3), 300),
-    "independent normal": (lambda: tempered("imh", step="normal", widths=WIDTHS, scale=1.5), 200),
+    "independent normal": (lambda: tempered("imh", step="normal", widths=WIDTHS), 300),
     "independent Student": (lambda: tempered("imh", widths=WIDTHS), 200),
     "delayed rejection": (lambda: tempered("dram", shrink=1.5), 200),
     "slice": (lambda: tempered("slice"), 10),
@@ -79,7 +79,7 @@ def rig_of(name):
     return Rig(KERNELS[name][0](), awkward(), warmup=WARMUP.get(name, 100), start=start)
 
 
-def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck")):
+def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck", "blocks")):
     turns = rig.turns(repeats)
     assert set(turns) == set(rig.kernel.moves) - set(unused)
     for move, scans in turns.items():
@@ -110,15 +110,19 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components():
         return fit["bend"] and fit["mixture"]["mean"].shape[1] > 2
 
     rigs = (Rig(samplers.auto(chains=4), curved(), warmup=warmup, replicas=8) for warmup in (100, 60, 150, 250, 400))
-    assert_exact(next(filter(is_bent, rigs)), 6, unused=("neck",))
+    assert_exact(next(filter(is_bent, rigs)), 6, unused=("neck", "blocks"))
+
+
+def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs():
+    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs(), warmup=150), 4, unused=("relabel", "neck"))
 
 
 def test_the_moves_of_auto_are_exact_in_a_funnel():
-    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel",))
+    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel", "blocks"))
 
 
 def test_the_moves_of_auto_are_exact_with_many_parameters():
-    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, replicas=600)
+    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600, unused=("relabel", "neck"))
 
 
 def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():

@@ -67,8 +67,8 @@ class Pacing(Tuner):
         scans = max(150 + 15 * chains + 1.5 * chains**2, 40 * state["time"])
         affordable = (goal.evaluations - setup.evaluations()) / (state["row_cost"] * scans) - chains
         walkers = min(
-            max(chains, 8) * np.clip(12 * state["acceptance"], 0.5, MOST_COLD_WALKERS_PER_CHAIN),
-            max(affordable, chains * (0.5 + 2 * state["acceptance"])),
+            max(chains, 8) * np.clip(12 * state["acceptance"], 1, MOST_COLD_WALKERS_PER_CHAIN),
+            max(affordable, chains * (1 + 1.5 * state["acceptance"])),
             max(2 * self._wanted_draws(setup) / (setup.replicas * scans), chains / 2),
             goal.draws / (4 * scans),
         )

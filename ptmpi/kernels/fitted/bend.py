@@ -14,7 +14,7 @@ import numpy as np
 REACH = 8.0
 MOST_LOG_SCALE = 20.0
 MOST_TERMS = 8
-REWEIGHTINGS = 3
+REWEIGHTINGS = 2
 # Above this dimension the terms are too many to include products of two different coordinates.
 MOST_DIMENSIONS_WITH_PRODUCTS = 20
 

@@ -20,6 +20,7 @@ DEFENSIVE_WEIGHT = 0.01
 MOST_FITTED = 64, 16
 MOST_SCOUTED = 128, 12
 GOOD_ACCEPTANCE = 0.85, 0.5
+MOST_PARAMETERS_FOR_EVERY_TRY = 32
 MOST_MIXTURE_VALUES = 40_000
 
 
@@ -41,8 +42,8 @@ class DenseFitter(Part):
     ) -> State:
         """Chain k follows on from chain old[k] of the round, whose independent draws had acceptance[k]."""
         ndim, known = self._ndim, np.count_nonzero(self.state["plain"]["weight"][0])
-        sizes = np.clip(max(500 * known, 30 * ndim**2), 8000, 40_000), np.clip(4 * ndim**2, 1500, 10_000)
-        pool, tasks, cuts = Pool(report, sizes[0], max(sizes[1], 4000)), [], []
+        sizes = np.clip(max(500 * known, 30 * ndim**2), 8000, 40_000), np.clip(4 * ndim**2, 1500, 4000)
+        pool, tasks, cuts = Pool(report, sizes[0], 4000), [], []
         for chain, beta in enumerate(setup.betas[:-1]):
             log_weight = pool.log_weights(beta)
             chosen = resample(log_weight, pool.fold, sizes[chain > 0], 10 * ndim + 40, rng)
@@ -67,15 +68,17 @@ class DenseFitter(Part):
         self._chart.unroll(previous.mean, cut)
         hot, bent = bool(beta < 1), self.state["bent"]
         poor = not acceptance > GOOD_ACCEPTANCE[hot]
+        # With many parameters, growth and bends are costly and seldom pay: only the cold chain tries, now and then.
+        ambitious = self._ndim <= MOST_PARAMETERS_FOR_EVERY_TRY or (not hot and self.state["fits"] % 3 == 0)
         return FitTask(
             sample,
             previous,
             self._scouted(beta, cut, evened=False),
             self._chart.bounds(cut),
             most_components=min(MOST_FITTED[hot], 1 + MOST_MIXTURE_VALUES // self._ndim**2),
-            growth_passes=poor * (1 if hot else 2),
+            growth_passes=(poor and ambitious) * (1 if hot else 2),
             try_warp=bool(poor or self.state["warped"][old]),
-            try_bend=bool(bent[old] or (poor and (bent[0] or not hot))),
+            try_bend=bool(bent[old] or (poor and ambitious and (bent[0] or not hot))),
             seed=int(rng.integers(2**32)),
         )
 
@@ -89,6 +92,7 @@ class DenseFitter(Part):
         plain = zip(Components._fields, zip(*(fit.plain for fit in fits), strict=True), strict=True)
         self.state["plain"] = {name: padded(values) for name, values in plain}
         self.state.update(cut=np.array(cuts), bent=np.array([fit.warp.bend is not None for fit in fits]))
+        self.state["fits"] = self.state.get("fits", 0) + 1
         self.state["warped"] = np.array([not fit.warp.is_plain for fit in fits])
         scouted = [self._scouted(beta, cut) for beta, cut in zip(betas, cuts, strict=False)]
         # The chain at β = 0 draws from the prior. Its neighbour's fit only keeps the arrays whole.

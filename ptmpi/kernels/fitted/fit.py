@@ -18,7 +18,7 @@ TAIL_PRICE = 0.015
 THIN = 1.5
 MOST_COVER_WEIGHT = 0.25
 COVER_DRAWS = 4000
-WARP_DRAWS = 12_000
+WARP_VALUES = 300_000
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _best_warped(task: FitTask, plain_score: float, growth: tuple[int, float]) -
     """The best warp with a mixture fitted after it, if that comes near the plain mixture."""
     u, fold, _ = task.sample
     candidates = []
-    for warp in candidate_warps(u[fold < FOLDS - 1][:: 1 + len(u) // WARP_DRAWS], *task.bounds, task.try_bend):
+    for warp in candidate_warps(u[fold < FOLDS - 1][:: 1 + u.size // WARP_VALUES], *task.bounds, task.try_bend):
         z, log_jacobian = warp.forward(u)
         if np.isfinite(log_jacobian).all():
             data = Folded(z, fold)

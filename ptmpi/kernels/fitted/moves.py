@@ -9,6 +9,7 @@ from ptmpi.core.points import Walkers
 from ptmpi.kernels.base import take_turns
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.bend import Bend
+from ptmpi.kernels.fitted.blocks import Blocks, paired, unpaired
 from ptmpi.kernels.fitted.margins import Margins
 from ptmpi.kernels.fitted.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
 from ptmpi.kernels.fitted.warp import Warp
@@ -18,8 +19,13 @@ from ptmpi.model import Model
 from ptmpi.model.names import mask_of
 from ptmpi.storage.info import NECK_MOVE, PRIOR_MOVE
 
-INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(8)
+INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, BLOCKS, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(9)
 GROUPS = {"cold": slice(1), "hot": slice(1, None)}
+
+
+def of_chains(arrays: dict[str, Any], chains: slice) -> dict[str, Any]:
+    """Some chains' part of arrays, or of dicts of arrays, that are stacked by chain."""
+    return {name: of_chains(item, chains) if isinstance(item, dict) else item[chains] for name, item in arrays.items()}
 
 
 class Step(NamedTuple):
@@ -33,7 +39,10 @@ class Step(NamedTuple):
 class FittedMoves(Proposal):
     """`state` holds a dict for the cold chain and one for the hot chains, as `FitTuner` makes them."""
 
-    moves = ("independent", "Crank-Nicolson", "random walk", "difference", "scouted", "relabel", NECK_MOVE, PRIOR_MOVE)
+    moves = (
+        *("independent", "Crank-Nicolson", "random walk", "blocks"),
+        *("difference", "scouted", "relabel", NECK_MOVE, PRIOR_MOVE),
+    )
     weighs_draws = True
 
     def __init__(self, groups: Sequence[Sequence[str]] = ()) -> None:
@@ -76,14 +85,14 @@ class _Group:
 
     def mixture(self, name: str) -> Mixture:
         frames = self.proposal.state.get("frames")
-        return AlignedMixture(**self._mine(name), **frames) if frames else DenseMixture(**self._mine(name))
+        return AlignedMixture(**self.mine(name), **frames) if frames else DenseMixture(**self.mine(name))
 
     def fit(self) -> tuple[Mixture, Warp]:
-        margins, bend = self._mine("margins"), self._mine("bend")
+        margins, bend = self.mine("margins"), self.mine("bend")
         return self.mixture("mixture"), Warp(Margins(**margins) if margins else None, Bend(**bend) if bend else None)
 
-    def _mine(self, name: str) -> dict[str, np.ndarray]:
-        return {field: values[self.chains] for field, values in self.state[name].items()}
+    def mine(self, name: str) -> dict[str, np.ndarray]:
+        return of_chains(self.state[name], self.chains)
 
     def uniform(self, purpose: str, *shape: int) -> np.ndarray:
         return self.walkers.by_row(self.random.uniform(purpose, *shape))
@@ -151,6 +160,17 @@ def _random_walk(group: _Group) -> Step:
     return Step(x, here, there)
 
 
+def _blocks(group: _Group) -> Step:
+    chart, pairs = group.proposal.chart, group.proposal.state["pairs"]
+    (u, here), order = chart.forward(group.x), group.uniform("subset", len(pairs))
+    chosen = order <= np.maximum(group.state["block_share"][group.chains, None, None], order.min(-1, keepdims=True))
+    new, log_ratio = Blocks(**group.mine("blocks")).redrawn(
+        paired(u, pairs), chosen, group.uniform("cell", len(pairs), 3)
+    )
+    x, there = chart.backward(unpaired(new, pairs, group.ndim))
+    return Step(x, here + log_ratio, there)
+
+
 def _difference(group: _Group) -> Step:
     """Some parameters move by the difference of two earlier draws (ter Braak & Vrugt 2008). It needs no fit."""
     archive, groups, ndim = group.state["archive"][group.chains], group.proposal.groups, group.ndim
@@ -179,10 +199,10 @@ def _neck(group: _Group) -> Step:
     necks, chart = group.proposal.state["necks"], group.proposal.chart
     neck = Neck(**necks[str(group.random.shared("neck").integers(len(necks)))])
     u, here = chart.forward(group.x)
-    rise = group.walkers.by_row(group.random.normal("rise")) * np.exp(0.7 - 2.5 * group.uniform("choices") ** 2)
+    rise = group.walkers.by_row(group.random.normal("rise")) * np.exp(1.2 - 3 * group.uniform("choices") ** 2)
     new, log_jacobian = neck.moved(u, rise)
     x, there = chart.backward(new)
     return Step(x, here + log_jacobian, there)
 
 
-MOVES = (_independent, _crank_nicolson, _random_walk, _difference, _scouted, _relabel, _neck)
+MOVES = (_independent, _crank_nicolson, _random_walk, _blocks, _difference, _scouted, _relabel, _neck)

@@ -7,8 +7,19 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Setup, State, Tuner
 from ptmpi.errors import InputError
 from ptmpi.kernels.fitted.aligned_fitter import AlignedFitter
+from ptmpi.kernels.fitted.blocks import Blocks, fit_blocks, pair_up
 from ptmpi.kernels.fitted.dense_fitter import DenseFitter
-from ptmpi.kernels.fitted.moves import CRANK_NICOLSON, GROUPS, INDEPENDENT, NECK, RANDOM_WALK, FittedMoves
+from ptmpi.kernels.fitted.moves import (
+    BLOCKS,
+    CRANK_NICOLSON,
+    DIFFERENCE,
+    GROUPS,
+    INDEPENDENT,
+    NECK,
+    RANDOM_WALK,
+    FittedMoves,
+    of_chains,
+)
 from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.scouts.symmetry import relabellings
 from ptmpi.model import Model
@@ -17,11 +28,14 @@ from ptmpi.tempering.starts import nearest_chains
 # Past the first size, no chain has the draws or the memory for a covariance of its own.
 MOST_DENSE_PARAMETERS = 128
 MOST_PARAMETERS = 3000
-ARCHIVE_SIZE = 64
-# The least share of scans for each move but the prior's, whatever it seems to be worth.
-LEAST_WEIGHTS = np.array([0.1, 0.025, 0.02, 0.02, 0.015])
-FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.05, 0.0])
+LEAST_PARAMETERS_FOR_BLOCKS = 12
+BLOCK_DRAWS, ARCHIVE_SIZE = 6000, 64
+# Shares of the scans for the moves up to "scouted": at first, and the least, whatever a move seems to be worth.
+FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.0, 0.05, 0.0])
+LEAST_WEIGHTS = np.array([0.06, 0.025, 0.02, 0.02, 0.02, 0.015])
 RELABEL_WEIGHT, NECK_WEIGHT = 0.02, 0.15
+# The moves that have a size, its name and its limit; each is tuned to the same acceptance rate.
+SIZES = ((CRANK_NICOLSON, "crank_step", 0.8), (RANDOM_WALK, "walk_step", 3.0), (BLOCKS, "block_share", 0.8))
 STEP_ACCEPTANCE = 0.3
 
 
@@ -41,50 +55,80 @@ class FitTuner(Tuner):
         """Until there are draws, the scouts' modes are the fit."""
         chains, root = len(setup.betas), np.sqrt(setup.model.ndim)
         self.state.update(crank_step=np.full(chains, min(0.7, 2 / root)), walk_step=np.full(chains, 2 / root))
-        archives = np.tile(setup.prior_draws[:ARCHIVE_SIZE], (chains, 1, 1))
-        self._install(setup, self._fitter.first_fit(setup), archives, np.tile(FIRST_WEIGHTS, (chains, 1)))
+        self.state["block_share"] = np.full(chains, min(0.5, 4 / setup.model.ndim))
+        archives, weights = (
+            np.tile(setup.prior_draws[:ARCHIVE_SIZE], (chains, 1, 1)),
+            np.tile(FIRST_WEIGHTS, (chains, 1)),
+        )
+        self._install(setup, self._fitter.first_fit(setup), {"archive": archives}, weights)
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         # The chain at β = 0 makes none of these moves, so it has nothing to hand on.
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
-        rates = np.array([report.acceptance[move] for move in self.proposal.moves[:3]])[:, old]
+        rates = np.array([report.acceptance[move] for move in self.proposal.moves])[:, old]
         table = relabellings(self.scouts.swaps(self.proposal.chart), rng)
-        if len(table):
-            # A relabelled draw is as good as the draw, and teaches the fit that twin modes weigh the same.
-            report = replace(report, history=report.history[np.arange(len(report.history))])
-            x = report.history.x
-            x[:] = np.take_along_axis(x, table[rng.integers(len(table), size=x.shape[:2])], axis=2)
-        fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng) | {"relabellings": table}
+        report = _relabelled(report, table, rng) if len(table) else report
+        fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
+        fit |= {"relabellings": table, "necks": self.scouts.state["necks"]}
 
-        archives = []
-        for chain in old:
-            x = report.history.x[:, report.layout.of_chain(chain)]
-            archives.append(x[tuple(rng.integers(x.shape[:2], size=(ARCHIVE_SIZE, 2)).T)])
-        crank_step, walk_step = self.state["crank_step"][old], self.state["walk_step"][old]
-        self.state["crank_step"] = np.minimum(_retuned(crank_step, rates[CRANK_NICOLSON]), 0.8)
-        self.state["walk_step"] = np.minimum(_retuned(walk_step, rates[RANDOM_WALK]), 3)
-        weights = _move_weights(rates, crank_step, setup.model.ndim)
+        by_chain: State = {"archive": np.array([_some_draws(report, chain, ARCHIVE_SIZE, rng)[0] for chain in old])}
+        if setup.model.ndim >= LEAST_PARAMETERS_FOR_BLOCKS:
+            fit["pairs"], by_chain["blocks"] = self._blocks(report, old, rng)
+        self.state = {name: self.state[name][old] for _, name, _ in SIZES}
+        weights = self._weights(rates, setup, fit)
+        for move, name, most in SIZES:
+            factor = np.clip(np.nan_to_num(rates[move], nan=STEP_ACCEPTANCE) / STEP_ACCEPTANCE, 0.2, 2) ** 0.7
+            self.state[name] = np.minimum(self.state[name] * factor, most)
+        self._install(setup, fit, by_chain, weights)
+
+    def _blocks(self, report: RoundReport, old: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, State]:
+        chart, fits = self.proposal.chart, {}
+        for chain in np.unique(old):
+            x, first_half = _some_draws(report, chain, BLOCK_DRAWS // (3 if chain else 1), rng)
+            u = chart.forward(x)[0]
+            if chain == 0:
+                pairs = pair_up(u)
+            fits[chain] = fit_blocks(u, first_half, pairs, *chart.bounds(chart.default_cut))
+        return pairs, Blocks(*map(np.array, zip(*(fits[chain] for chain in old), strict=True)))._asdict()
+
+    def _weights(self, rates: np.ndarray, setup: Setup, fit: State) -> np.ndarray:
+        """By chain and move. Scans go mostly to the move that promises most effective draws."""
+        ndim, known = setup.model.ndim, np.nan_to_num(rates, nan=0.15)
+        worth = np.zeros((len(setup.betas), len(LEAST_WEIGHTS)))
+        # Only independent draws pass between modes, so they count for more than their rate.
+        worth[:, INDEPENDENT] = (
+            2 * known[INDEPENDENT] / (2 - known[INDEPENDENT]) * (known[INDEPENDENT] > 0.002 * ndim**0.5)
+        )
+        worth[:, CRANK_NICOLSON] = known[CRANK_NICOLSON] * (1 - np.sqrt(1 - self.state["crank_step"] ** 2)) / 2
+        worth[:, RANDOM_WALK] = worth[:, DIFFERENCE] = known[RANDOM_WALK] * 0.4 / ndim
+        worth[:, BLOCKS] = known[BLOCKS] * np.maximum(self.state["block_share"], 2 / ndim) / 2 * ("pairs" in fit)
+        claims = worth**2 + 1e-300
+        weights = LEAST_WEIGHTS + (1 - LEAST_WEIGHTS.sum()) * claims / claims.sum(axis=1, keepdims=True)
+        weights[:, BLOCKS] *= "pairs" in fit
         # A neck keeps its share only while the cold chain accepts its moves.
-        fit["necks"], rate = self.scouts.state["necks"], report.acceptance[self.proposal.moves[NECK]][0]
-        special = np.tile([RELABEL_WEIGHT * bool(len(table)), NECK_WEIGHT * bool(fit["necks"])], (len(weights), 1))
-        special[:, 1] *= np.where(setup.betas == 1, 1, 0.3) * (0.1 if rate < 0.03 else 1)
-        self._install(setup, fit, np.array(archives), np.hstack([weights, special]))
+        neck = (
+            NECK_WEIGHT
+            * bool(fit["necks"])
+            * np.where(setup.betas == 1, 1, 0.3)
+            * (0.1 if rates[NECK, 0] < 0.03 else 1)
+        )
+        return np.column_stack([weights, np.full(len(weights), RELABEL_WEIGHT * bool(len(fit["relabellings"]))), neck])
 
-    def _install(self, setup: Setup, fit: State, archives: np.ndarray, weights: np.ndarray) -> None:
+    def _install(self, setup: Setup, fit: State, by_chain: State, weights: np.ndarray) -> None:
         for name, chains in GROUPS.items():
-            fit[name] |= {step: sizes[chains] for step, sizes in self.state.items()}
-            fit[name] |= {"archive": archives[chains], "weights": weights[chains].mean(axis=0)}
+            fit[name] |= of_chains(by_chain | self.state, chains) | {"weights": weights[chains].mean(axis=0)}
         self.proposal.state = fit | {"prior_spread": setup.prior_spread}
 
 
-def _retuned(step: np.ndarray, acceptance: np.ndarray) -> np.ndarray:
-    return step * np.clip(np.nan_to_num(acceptance, nan=STEP_ACCEPTANCE) / STEP_ACCEPTANCE, 0.2, 2) ** 0.7
+def _relabelled(report: RoundReport, table: np.ndarray, rng: np.random.Generator) -> RoundReport:
+    """A relabelled draw is as good as the draw, and teaches the fit that twin modes weigh the same."""
+    history = report.history[np.arange(len(report.history))]
+    history.x[:] = np.take_along_axis(history.x, table[rng.integers(len(table), size=history.x.shape[:2])], axis=2)
+    return replace(report, history=history)
 
 
-def _move_weights(rates: np.ndarray, crank_step: np.ndarray, ndim: int) -> np.ndarray:
-    """By chain. Scans go mostly to the move that promises most effective draws."""
-    independent, crank, walk = np.nan_to_num(rates, nan=0.1)
-    # Only independent draws pass between modes, so they count for more than their rate.
-    worth = [2 * independent / (2 - independent), crank * (1 - np.sqrt(1 - crank_step**2)) / 2, walk * 0.4 / ndim]
-    claims = np.column_stack([*worth, worth[-1], np.zeros(len(walk))]) ** 2 + 1e-12
-    return LEAST_WEIGHTS + (1 - LEAST_WEIGHTS.sum()) * claims / claims.sum(axis=1, keepdims=True)
+def _some_draws(report: RoundReport, chain: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Positions from the round, and which of them are of the replicas that count as its first half."""
+    x = report.history.x[:, report.layout.of_chain(chain)]
+    snapshot, walker = rng.integers(x.shape[:2], size=(count, 2)).T
+    return x[snapshot, walker], walker % 2 == 0
