@@ -9,7 +9,12 @@ import numpy as np
 from ptmpi.core.points import Points
 from ptmpi.errors import LikelihoodError
 from ptmpi.model import Model
+from ptmpi.model.model import Evaluation
 from ptmpi.ranks import Ranks
+from ptmpi.ranks.pool import Calls
+
+# Calls are lent only if they take this long: lending costs some 15 µs each time.
+COSTLY_CALL_SECONDS = 3e-4
 
 
 def call_likelihood(model: Model, x: np.ndarray, gradient: bool, comm: Any) -> Any:
@@ -18,7 +23,10 @@ def call_likelihood(model: Model, x: np.ndarray, gradient: bool, comm: Any) -> A
 
 
 class Target:
-    """Evaluates points, never outside the prior, and keeps count of the work until the driver collects it."""
+    """Evaluates points, never outside the prior, and keeps count of the work until the driver collects it.
+
+    Making one is collective. A point counts for the rank that asked for it, and its time for the rank that spent it.
+    """
 
     def __init__(self, model: Model, ranks: Ranks, gradients: bool = False) -> None:
         self.model = model
@@ -29,6 +37,21 @@ class Target:
         self._float_errors: Any = np.geterr()
         self._evaluations = 0
         self._nans: list[tuple[int, np.ndarray]] = []
+        self._calls = 0
+        self._value_columns = 1 + len(model.extras) + model.ndim * model.has_gradient
+        # A vectorized likelihood may round by its batch, so the clock must have no say in its batches.
+        calls = Calls(self._values_as_table, model.ndim, self._value_columns)
+        self._pool = None if model.vectorized else ranks.open_pool(calls)
+
+    @property
+    def seconds_per_call(self) -> float:
+        """As measured on this rank; infinite until it has been."""
+        return self.seconds / self._calls if self._calls else np.inf
+
+    @property
+    def ranks_at_hand(self) -> int:
+        """How many ranks would work on a batch of this rank's."""
+        return self._pool.size if self._pool and self.seconds_per_call > COSTLY_CALL_SECONDS else 1
 
     def points(self, table: np.ndarray) -> Points:
         return Points(table, self.model.ndim, len(self.model.extras))
@@ -54,14 +77,11 @@ class Target:
         if not len(rows):
             return
         x = points.x.copy() if len(rows) == len(points) else points.x[rows]
-        started = perf_counter()
         try:
-            with np.errstate(**self._float_errors):
-                values = self._call(x, gradient)
+            values = self._values(x, gradient) if self.ranks_at_hand == 1 else self._pooled_values(x, gradient)
         except LikelihoodError as error:
             error.row = None if error.row is None else int(rows[error.row])
             raise
-        self.seconds += perf_counter() - started
         self._evaluations += len(rows)
 
         if (nan := np.isnan(values.log_likelihood)).any():
@@ -69,12 +89,40 @@ class Target:
         points.log_likelihood[rows] = np.fmax(values.log_likelihood, -np.inf)
         if values.extras is not None:
             points.extras[rows] = values.extras
-        if gradient:
+        if gradient and values.gradient is not None:
             # Any function of the position keeps a gradient move exact, and NaN marks a gradient not yet computed.
             points.gradient[rows] = np.where(np.isfinite(values.gradient), values.gradient, 0.0)
+
+    def help_others(self) -> None:
+        """Called by every rank once in each scan, when its own walkers have moved."""
+        if self._pool:
+            self._pool.end_step(serve=self.ranks_at_hand > 1)
 
     def take_tally(self) -> tuple[int, list[tuple[int, np.ndarray]]]:
         """The evaluations made since the last call, and the row and position of each that gave NaN."""
         tally = self._evaluations, self._nans
         self._evaluations, self._nans = 0, []
         return tally
+
+    def _values(self, x: np.ndarray, gradient: bool) -> Evaluation:
+        started = perf_counter()
+        with np.errstate(**self._float_errors):
+            values = self._call(x, gradient)
+        self.seconds += perf_counter() - started
+        self._calls += len(x)
+        return values
+
+    def _values_as_table(self, x: np.ndarray, gradient: bool) -> np.ndarray:
+        table = np.zeros((len(x), self._value_columns))
+        for columns, values in zip(self._columns_of(table), self._values(x, gradient), strict=True):
+            if columns is not None and values is not None:
+                columns[:] = values
+        return table
+
+    def _pooled_values(self, x: np.ndarray, gradient: bool) -> Evaluation:
+        assert self._pool
+        return self._columns_of(self._pool.evaluate(x, gradient))
+
+    def _columns_of(self, table: np.ndarray) -> Evaluation:
+        slopes = 1 + len(self.model.extras)
+        return Evaluation(table[:, 0], table[:, 1:slopes], table[:, slopes:])

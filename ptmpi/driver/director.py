@@ -1,7 +1,6 @@
 """What rank 0 does before the first round and between rounds: search, tune, and lay the walkers out."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from ptmpi.core.randomness import Randomness
 from ptmpi.core.target import Target
 from ptmpi.driver.coordinator import Coordinator
 from ptmpi.driver.ledger import WITNESSES, Ledger, check_unchanged
-from ptmpi.driver.options import RunOptions
+from ptmpi.driver.options import MAX_REPLICAS, RunOptions
 from ptmpi.driver.origin import Origin, evaluate_start, read_origin
 from ptmpi.driver.position import Position
 from ptmpi.driver.sampler import Sampler
@@ -21,6 +20,10 @@ from ptmpi.errors import InputError
 from ptmpi.tempering.starts import nearest_walkers
 
 Spread = Callable[[Callable[[Any, Any], Any], Sequence[Any]], list[Any]]
+# About what it costs to send out a batch and to collect it.
+SPREAD_SECONDS = 3e-4
+# With fewer, a rank often has only proposals that fall outside the prior, or waits on another's one long call.
+WALKERS_TO_FILL_A_RANK = 4
 MAX_CHAINS = 1000
 MAX_WALKER_VALUES = 2**28
 
@@ -46,8 +49,10 @@ class Director:
 
     def setup(self, spread: Spread, random: Randomness, counted: bool = True) -> Setup:
         def evaluate(x: np.ndarray, gradient: bool = False) -> Points:
-            edges = np.linspace(0, len(x), min(self.ranks, max(1, len(x))) + 1).astype(int)
-            shares = spread(_evaluate_share, [(x[start:stop], gradient) for start, stop in pairwise(edges)])
+            if (count := self._shares_for(len(x))) > 1:
+                shares = spread(_evaluate_share, [(share, gradient) for share in np.array_split(x, count)])
+            else:
+                shares = [_evaluate_share(self.target, (x, gradient))]
             points = self.target.points(np.concatenate([table for table, _, _ in shares]))
             if counted:
                 nans = [x for _, _, positions in shares for x in positions]
@@ -73,6 +78,12 @@ class Director:
         if self.position.chains:
             setup.betas, setup.replicas = self.sampler.ladder.betas, self.position.replicas
         return setup
+
+    def _shares_for(self, points: int) -> int:
+        """Among how many ranks to deal a batch. One will do if its node can take the batch, or if that is quicker."""
+        target, useful = self.target, min(self.ranks, points)
+        quick = not target.model.vectorized and points * target.seconds_per_call < 2 * SPREAD_SECONDS
+        return 1 if quick or useful <= target.ranks_at_hand else useful
 
     def open(self, spread: Spread, random: Randomness) -> None:
         """Begin a new run, as far as it takes to know that the model and the start work."""
@@ -139,8 +150,9 @@ class Director:
         setup.betas, chains = sampler.ladder.betas, len(sampler.ladder.betas)
         replicas = self.options.replicas
         if not isinstance(replicas, int):
-            needed = -(-self.ranks // (chains + sampler.ladder.cold_walkers - 1)) if replicas == "fill" else 1
-            replicas = max(sampler.default_replicas(setup), needed)
+            wanted = self.ranks * WALKERS_TO_FILL_A_RANK if replicas == "fill" and self.ranks > 1 else 1
+            needed = -(-wanted // (chains + sampler.ladder.cold_walkers - 1))
+            replicas = max(sampler.default_replicas(setup), min(needed, MAX_REPLICAS))
         setup.replicas = position.replicas = replicas
         position.chains, position.cold_walkers = chains, sampler.ladder.cold_walkers
         self._check_size(position.layout)

@@ -92,6 +92,7 @@ class Driver:
         keep = position.sampling and (position.sampled_scans + 1) % self.options.thin == 0
 
         ensemble.move(self.sampler.kernel, turn.moving)
+        self.target.help_others()
         if scalars := ensemble.report(self.interrupts.reason() is not None):
             self._give_orders(scalars, turn, keep)
         self.ranks.broadcast(self._orders)

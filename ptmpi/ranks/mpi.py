@@ -8,17 +8,19 @@ import os
 import pickle
 import socket
 import sys
+import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ptmpi.errors import EXIT_FAILED, InputError, RunError
 from ptmpi.ranks import launcher, threads
-from ptmpi.ranks.ownership import Ownership
+from ptmpi.ranks.ownership import Ownership, deal
+from ptmpi.ranks.pool import CallPool, Calls
 from ptmpi.ranks.reports import describe, exit_code, is_on_every_rank, on_every_rank, portable, say
 from ptmpi.ranks.single import Ranks, Spread, T, Task
 
@@ -32,7 +34,10 @@ _SETTLE_SECONDS = 1.0
 # A rank with a core of its own polls for this long before it begins to sleep. One without sleeps from the start.
 _SPIN_SECONDS = 1.0
 _LONGEST_SLEEP = 0.001
+# A rank sleeps at least this long for each rank on its core, or waking up would take the whole core.
+_WAKING_SECONDS = 30e-6
 _CORE_BITS = 1024
+_SHARED_MEMORY = "/dev/shm"
 
 
 def _load() -> None:
@@ -113,7 +118,15 @@ def _abort(comm: Any, text: str, code: int) -> NoReturn:
     os._exit(code)
 
 
+class _Attempt(NamedTuple):
+    result: Any = None
+    seconds: float = 0.0
+    error: Exception | None = None
+
+
 class MpiRanks(Ranks):
+    _pool: CallPool | None = None
+
     def __init__(self, comm: Any, ranks_per_call: int) -> None:
         super().__init__(launched=True)
         self.world_rank, self.world_size = comm.rank, comm.size
@@ -122,13 +135,15 @@ class MpiRanks(Ranks):
         self.is_root = comm.rank == 0
         self.is_follower = place_in_group > 0
         self._everyone = comm
+        self._task_seconds: dict[Task, list[float]] = {}
         # A poll takes in at most one message, and root has one coming from every rank.
         self._polls = range(8 + (2 * comm.size if self.is_root else 0))
-        self._spin_seconds = 0.0
+        self._spin_seconds = self._shortest_sleep = 0.0
 
-        cores, sharers = len(threads.own_cores()), self._count_sharers()
+        cores, (self._neighbours, sharers) = len(threads.own_cores()), self._survey_node()
         if sharers <= cores:
             self._spin_seconds = _SPIN_SECONDS
+        self._shortest_sleep = _WAKING_SECONDS * sharers / cores
         if self.threads is not None:
             self.threads = max(1, cores // sharers)
 
@@ -193,7 +208,8 @@ class MpiRanks(Ranks):
     def lead(self, work: Callable[[Spread], T], context: Any = None) -> T:
         if not self.is_root:
             while (order := self._share(None))[0] == "tasks":
-                self.collect(self._attempt(order[1], context, self._receive(self.comm, 0)))
+                if self.rank < order[2]:
+                    self.collect(self._attempt(order[1], context, self._receive(self.comm, 0)))
             if order[0] == "error":
                 raise self._shared(order[1])
             return order[1]
@@ -206,6 +222,29 @@ class MpiRanks(Ranks):
             raise
         self._share(("result", result))
         return result
+
+    def open_pool(self, calls: Calls) -> CallPool | None:
+        # A group whose call has failed is out of step, and could not go on serving others.
+        if self._group is not None or len(self._neighbours) == 1:
+            return None
+        with ExitStack() as until_all_have_it:
+            path = file = None
+            if self.rank == self._neighbours[0]:
+                with suppress(OSError):
+                    folder = _SHARED_MEMORY if os.path.isdir(_SHARED_MEMORY) else None
+                    made = until_all_have_it.enter_context(
+                        tempfile.NamedTemporaryFile(buffering=0, prefix="ptmpi-", dir=folder)
+                    )
+                    # Written out, since a page that a full disk cannot supply later would kill the rank.
+                    if made.write(bytes(size := calls.bytes_for(len(self._neighbours)))) == size:
+                        path = made.name
+            if path := self._ask_node(path, lambda paths: paths[0]):
+                with suppress(OSError):
+                    file = open(path, "r+b")  # noqa: SIM115
+                    self._pool = CallPool(file, calls, self._neighbours, self.rank, self._watch)
+            if not self._ask_node(self._pool is not None, all):
+                self._pool = None
+        return self._pool
 
     def together(self, function: Callable[..., T], *args: Any) -> T:
         if self._group is not None:
@@ -235,6 +274,9 @@ class MpiRanks(Ranks):
                 self._unanswered = self._tell_followers("error", news)
                 settle(self._everyone, error)
             raise
+        finally:
+            if pool := vars(self).pop("_pool", None):
+                pool.close()
 
     def abort(self, message: str) -> NoReturn:
         # Root speaks for all, if it is free to: a whole group, or every rank, may have the same news.
@@ -244,26 +286,33 @@ class MpiRanks(Ranks):
         _abort(self._everyone, message, EXIT_FAILED)
 
     def _spread(self, function: Task, context: Any, tasks: list[Any]) -> list[Any]:
-        self._share(("tasks", function))
-        self._wait_for_all([self.comm.isend(tasks[rank :: self.size], rank, _OBJECT) for rank in range(1, self.size)])
-        shares = self.collect(self._attempt(function, context, tasks[:: self.size])) or []
-        results = []
+        if len(tasks) < 2:
+            return self._perform(function, context, tasks)
+        # Tasks are taken to last as long as those in their places did the last time.
+        seconds = self._task_seconds.get(function, [1.0])
+        hands = deal((seconds + seconds[-1:] * len(tasks))[: len(tasks)], self.size)
+        self._share(("tasks", function, len(hands)))
+        mine, *others = ([tasks[index] for index in hand] for hand in hands)
+        self._wait_for_all([self.comm.isend(hand, rank, _OBJECT) for rank, hand in enumerate(others, 1)])
+        shares = [self._attempt(function, context, mine)]
+        shares += [self._receive(self.comm, rank) for rank in range(1, len(hands))]
+        done = dict(pair for hand, share in zip(hands, shares, strict=True) for pair in zip(hand, share, strict=False))
         for index in range(len(tasks)):
-            result, error = shares[index % self.size][index // self.size]
-            if error is not None:
+            if (error := done[index].error) is not None:
                 raise error
-            results.append(result)
-        return results
+        self._task_seconds[function] = [done[index].seconds for index in range(len(tasks))]
+        return [done[index].result for index in range(len(tasks))]
 
-    def _attempt(self, function: Task, context: Any, tasks: Iterable[Any]) -> list[tuple[Any, Exception | None]]:
-        """Each task's result and error, up to the first error."""
-        outcomes: list[tuple[Any, Exception | None]] = []
+    def _attempt(self, function: Task, context: Any, tasks: Iterable[Any]) -> list[_Attempt]:
+        """Up to the first error."""
+        attempts = []
         try:
             for task in tasks:
-                outcomes.append((self._perform(function, context, [task])[0], None))
+                began = time.perf_counter()
+                attempts.append(_Attempt(self._perform(function, context, [task])[0], time.perf_counter() - began))
         except (InputError, RunError) as error:
-            outcomes.append((None, error if self.is_root else portable(error, self.world_rank)))
-        return outcomes
+            attempts.append(_Attempt(error=error if self.is_root else portable(error, self.world_rank)))
+        return attempts
 
     def _shared(self, error: BaseException) -> BaseException:
         vars(error)["rank_in_run"] = self.world_rank
@@ -273,11 +322,22 @@ class MpiRanks(Ranks):
         """Root's value on every leader."""
         pickled = pickle.dumps(value) if self.is_root else b""
         length = np.array([len(pickled)])
-        self.broadcast(length)
+        announced = self.comm.Ibcast(length).Test
+        (self._pool.serve_until if self._pool else self._wait)(announced)
         buffer = np.frombuffer(pickled, np.uint8) if self.is_root else np.empty(length[0], np.uint8)
         for start in range(0, len(buffer), 2**30):  # MPI counts are 32-bit
             self.broadcast(buffer[start : start + 2**30])
         return value if self.is_root else pickle.loads(buffer.data)
+
+    def _ask_node(self, answer: Any, conclude: Callable[[list[Any]], Any]) -> Any:
+        """What the node's first rank concludes from the answers of all its ranks."""
+        first, *others = self._neighbours
+        if self.rank != first:
+            self._wait(self.comm.isend(answer, first, _OBJECT).Test)
+            return self._receive(self.comm, first)
+        conclusion = conclude([answer, *(self._receive(self.comm, rank) for rank in others)])
+        self._wait_for_all([self.comm.isend(conclusion, rank, _OBJECT) for rank in others])
+        return conclusion
 
     def _tell_followers(self, kind: str, value: Any) -> list[Any]:
         if self._group is None or self.is_follower:
@@ -288,25 +348,30 @@ class MpiRanks(Ranks):
         self._wait(lambda: comm.Iprobe(source, _OBJECT))
         return comm.recv(None, source, _OBJECT)
 
-    def _count_sharers(self) -> int:
-        """How many ranks, this one among them, may run on this rank's cores."""
+    def _survey_node(self) -> tuple[list[int], int]:
+        """The ranks on this host, and how many of them may run on this rank's cores."""
         cores = np.zeros(_CORE_BITS, bool)
         cores[[core % _CORE_BITS for core in threads.own_cores()]] = True
         host = np.frombuffer(hashlib.sha256(socket.gethostname().encode()).digest()[:8], np.uint8)
         mine = np.concatenate([host, np.packbits(cores)])
         places = np.empty((self.world_size, len(mine)), np.uint8)
         self._wait(self._everyone.Iallgather(mine, places).Test)
-        return int(((places[:, :8] == host).all(axis=1) & (places[:, 8:] & mine[8:]).any(axis=1)).sum())
+        neighbours = np.flatnonzero((places[:, :8] == host).all(axis=1))
+        return neighbours.tolist(), int((places[neighbours, 8:] & mine[8:]).any(axis=1).sum())
 
     def _wait_for_all(self, requests: list[Any]) -> None:
         self._wait(lambda: MPI.Request.Testall(requests))
 
-    def _wait(self, is_done: Callable[[], bool]) -> None:
+    def _watch(self, is_done: Callable[[], bool]) -> None:
+        """Wait on shared memory, at which one look is enough."""
+        self._wait(is_done, range(2))
+
+    def _wait(self, is_done: Callable[[], bool], polls: range | None = None) -> None:
         if is_done():
             return
         began = time.perf_counter()
         while True:
-            for _ in self._polls:
+            for _ in polls or self._polls:
                 if is_done():
                     self.waiting_seconds += time.perf_counter() - began
                     return
@@ -314,7 +379,7 @@ class MpiRanks(Ranks):
             if waited < self._spin_seconds:
                 os.sched_yield()
             else:
-                time.sleep(min(waited / 16, _LONGEST_SLEEP))
+                time.sleep(max(self._shortest_sleep, min(waited / 16, _LONGEST_SLEEP)))
             if self.is_root and waited > _SETTLE_SECONDS / 2 and (news := self._everyone.improbe(tag=_FAILED)):
                 _abort(self._everyone, *news.recv())
 

@@ -17,6 +17,8 @@ from ptmpi.ranks.reports import say
 if TYPE_CHECKING:
     from numpy import ndarray
 
+    from ptmpi.ranks.pool import CallPool, Calls
+
 T = TypeVar("T")
 Task = Callable[[Any, Any], Any]
 Spread = Callable[[Task, Iterable[Any]], list[Any]]
@@ -62,9 +64,14 @@ class Ranks:
         """Run `work(spread)` on root, and give every rank its result, InputError or RunError.
 
         `spread(function, tasks)` shares out the calls `function(context, task)` and returns their results in order.
+        While they wait for root, the other ranks serve their pool.
         """
         with self._one_thread():
             return work(lambda function, tasks: self._perform(function, context, tasks))
+
+    def open_pool(self, calls: Calls) -> CallPool | None:
+        """Collective. The pool through which this node's ranks lend each other calls, if they can have one."""
+        return None
 
     def together(self, function: Callable[..., T], *args: Any) -> T:
         """Call `function(*args, comm)` while this leader's followers do the same."""

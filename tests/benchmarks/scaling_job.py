@@ -5,7 +5,7 @@ import importlib
 import json
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import ours
@@ -40,7 +40,8 @@ class Slowed:
 
     problem: Problem
     job: Job
-    seconds: float = 0.0
+    # When each call began and ended.
+    calls: list[tuple[float, float]] = field(default_factory=list)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         start, cost = time.perf_counter(), self.job.cost * len(x)
@@ -51,7 +52,7 @@ class Slowed:
         while (left := start + cost - time.perf_counter()) > 0:
             if self.job.sleep:
                 time.sleep(left)
-        self.seconds += time.perf_counter() - start
+        self.calls.append((start, time.perf_counter()))
         return value
 
 
@@ -75,17 +76,26 @@ def bare_loop_busy(comm, likelihood: LogDensity, x: np.ndarray, wait) -> float:
     return comm.allreduce(busy) / comm.allreduce(seconds)
 
 
-def sample(job: Job, problem: Problem, output: str) -> np.ndarray:
-    """The draws, (replica, draw, parameter)."""
+def sample(job: Job, problem: Problem, output: str) -> tuple[np.ndarray, dict]:
+    """The draws, (replica, draw, parameter), and the size of ptmpi's run after warm-up."""
     if job.sampler == "ptmcmcsampler":
-        return PEERS[job.sampler].run(problem, job.seed, job.evaluations).draws[None]
+        return PEERS[job.sampler].run(problem, job.seed, job.evaluations).draws[None], {}
     import ptmpi
 
     options = {"seed": job.seed, "max_evaluations": job.evaluations, "output": output, "progress": False}
     if job.replicas:
         options["replicas"] = job.replicas
     result = ptmpi.sample(ours.model_of(problem, job.vectorized), sampler=job.sampler, **options)
-    return result.draws if ptmpi.is_root() else np.empty(0)
+    info = result.info
+    sizes = {
+        "walkers": (len(info.betas) + info.cold_walkers - 1) * info.replicas,
+        "sampling_calls": info.evaluations - info.warmup_evaluations,
+    }
+    return result.draws if ptmpi.is_root() else np.empty(0), sizes
+
+
+def busy_share(calls: np.ndarray, ranks: int, start: float, end: float) -> float:
+    return float(np.diff(calls).sum() / (ranks * (end - start)))
 
 
 def main(job: Job, output: str) -> None:
@@ -101,14 +111,17 @@ def main(job: Job, output: str) -> None:
     likelihood = Slowed(problem, job)
     nap_until(comm.Ibarrier())
     start = time.perf_counter()
-    draws = sample(job, replace(problem, log_likelihood=likelihood), output)
+    draws, sizes = sample(job, replace(problem, log_likelihood=likelihood), output)
     seconds = time.perf_counter() - start
     nap_until(comm.Ibarrier())
-    busy = comm.reduce(likelihood.seconds)
+    calls = comm.gather(np.reshape(likelihood.calls, (-1, 2)))
     if comm.rank == 0:
-        found |= {
+        calls = np.concatenate(calls)
+        last = calls[np.argsort(calls[:, 0])[-sizes.get("sampling_calls", 0) :]]
+        found |= sizes | {
             "seconds": seconds,
-            "busy": busy / (comm.size * seconds),
+            "busy": busy_share(calls, comm.size, start, start + seconds),
+            "sampling_busy": busy_share(last, comm.size, last.min(), last.max()),
             "replicas": len(draws),
             "digest": hashlib.sha256(draws.tobytes()).hexdigest(),
             "squared_error": score.squared_error(draws.reshape(-1, problem.ndim), None, score.answer(job.problem)),

@@ -1,11 +1,15 @@
 """Run under mpiexec, on any number of ranks."""
 
+import os
+import time
+
 import numpy as np
 import pytest
 from stored import append, assert_holds, make_info
 
 from ptmpi.errors import InputError, LikelihoodError
-from ptmpi.ranks import Ownership, connect, is_root
+from ptmpi.ranks import Ownership, connect, is_root, mpi
+from ptmpi.ranks.pool import Calls
 from ptmpi.storage import open_run, open_store
 
 pytestmark = pytest.mark.mpi(min_size=2)
@@ -59,6 +63,76 @@ def test_the_first_failed_task_is_raised_on_every_rank(ranks):
         ranks.lead(lambda spread: spread(square_with_rank, [0, -1, -2, 3]), ranks.rank)
     assert caught.value.row == 3
     assert ranks.lead(lambda _: "still in step") == "still in step"
+
+
+def nap(rank, seconds):
+    time.sleep(seconds)
+    return rank
+
+
+def test_a_task_that_was_long_gets_a_rank_to_itself(ranks):
+    tasks = [0.2] + [0.001] * 2 * ranks.size
+    first, again = ranks.lead(lambda spread: (spread(nap, tasks), spread(nap, tasks)), ranks.rank)
+    assert first.count(first[0]) > 1 and again.count(again[0]) == 1
+
+
+def pooled_calls(ranks):
+    def function(x, gradient):
+        time.sleep(0.001 * len(x))
+        if ranks.rank and (x[:, 0] < 0).any():
+            raise LikelihoodError(f"at {x[-1, 1]}", row=len(x) - 1) from ZeroDivisionError("the cause")
+        return np.column_stack([np.sin(x[:, 0]) + gradient, np.full(len(x), ranks.rank)])
+
+    return Calls(function, 2, 2)
+
+
+@pytest.mark.parametrize("points", [100, 300])
+def test_one_ranks_batch_is_shared_and_returns_in_order(ranks, points):
+    x = np.random.default_rng(1).uniform(size=(points, 2))
+    with ranks.guard():
+        pool = ranks.open_pool(pooled_calls(ranks))
+        plain, raised = ranks.lead(lambda _: (pool.evaluate(x, False), pool.evaluate(x, True)))
+    assert np.array_equal(plain[:, 0], np.sin(x[:, 0])) and np.array_equal(raised[:, 0], np.sin(x[:, 0]) + 1)
+    assert len({*plain[:, 1], *raised[:, 1]}) > 1
+
+
+def test_ranks_may_post_different_numbers_of_batches(ranks):
+    rng, right = np.random.default_rng(ranks.rank), []
+    with ranks.guard():
+        pool = ranks.open_pool(pooled_calls(ranks))
+        for _ in range(10):
+            for x in [rng.uniform(size=(rng.integers(1, 6), 2)) for _ in range(rng.integers(4))]:
+                right.append(np.array_equal(pool.evaluate(x, False)[:, 0], np.sin(x[:, 0])))
+            pool.end_step(serve=True)
+    assert right and all(right)
+
+
+def test_a_lent_call_fails_on_its_owner_with_its_row_and_cause(ranks):
+    x = np.column_stack([-np.ones(2000), np.arange(2000)])
+    with ranks.guard():
+        pool = ranks.open_pool(pooled_calls(ranks))
+        with pytest.raises(LikelihoodError) as caught:
+            ranks.lead(lambda _: pool.evaluate(x, False))
+        afterwards = ranks.lead(lambda _: pool.evaluate(np.zeros((9, 2)), True))
+    assert str(caught.value) == f"at {x[caught.value.row, 1]}" and caught.value.rank > 0
+    assert "the cause" in caught.value.cause_text and (afterwards[:, 0] == 1).all()
+
+
+def test_a_pool_leaves_no_file(ranks, folder, monkeypatch):
+    monkeypatch.setattr(mpi, "_SHARED_MEMORY", str(folder.parent))
+    with ranks.guard():
+        pool = ranks.open_pool(pooled_calls(ranks))
+        assert pool and ranks.lead(lambda _: os.listdir(folder.parent)) == []
+
+
+@pytest.mark.parametrize("unable", [0, 1])
+def test_there_is_no_pool_unless_all_can_join(ranks, monkeypatch, unable):
+    def refuse(*_):
+        raise PermissionError
+
+    if ranks.rank == unable:
+        monkeypatch.setattr(mpi, "open", refuse, raising=False)
+    assert ranks.open_pool(pooled_calls(ranks)) is None
 
 
 def test_an_error_on_all_ranks_can_be_caught(ranks):
