@@ -41,6 +41,9 @@ def run_ptmpi(problem: Problem, seed: int, max_evaluations: int | None, sampler:
     result = ptmpi.sample(model_of(problem), sampler_of(problem, sampler), seed=seed, progress=False, **stop)
 
     def claims() -> Claims:
-        return Claims(result.log_evidence, result.log_evidence_error, result.verdict.ess, result.converged)
+        typical = stats.hmean([result.mixing[name].ess_bulk for name in result.names], nan_policy="omit")
+        return Claims(
+            result.log_evidence, result.log_evidence_error, result.verdict.ess, result.converged, float(typical)
+        )
 
     return Outcome(result.draws.reshape(-1, problem.ndim), None, claims)

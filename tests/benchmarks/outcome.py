@@ -16,6 +16,8 @@ class Claims:
     log_evidence_error: float | None = None
     ess: float | None = None
     converged: bool | None = None
+    # `ess` is the least over all parameters and tails. This averages their errors, as the true ESS does.
+    typical_ess: float | None = None
 
 
 @dataclass

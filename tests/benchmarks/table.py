@@ -96,7 +96,9 @@ def honesty(row: Row, peers: list[Row]) -> list[str]:
         lead(row, [peer for peer in peers if peer.sampler in TEMPERING]),
         lead(row, [peer for peer in peers if peer.sampler not in TEMPERING]),
         f"{row.values('converged').sum():.0f} of {row.finished}",
-        number(np.median(row.values("ess")) / row.ess) if len(row.values("ess")) else "",
+        " / ".join(
+            number(np.median(row.values(key)) / row.ess) for key in ("typical_ess", "ess") if len(row.values(key))
+        ),
         number(np.median(stated)) if len(stated) else "",
         f"{sum(covered)} of {row.finished}",
     ]
@@ -119,7 +121,10 @@ def tables(rows: list[Row]) -> str:
     peers = [row for row in finished if row.sampler != "ptmpi"]
     ours = [honesty(row, [p for p in peers if p.problem == row.problem]) for row in finished if row.sampler == "ptmpi"]
     if ours:
-        header = ["Problem", "Sampler", "x tempering peers", "x other peers", "Converged", "Reported / true ESS"]
+        header = ["Problem", "Sampler", "x tempering peers", "x other peers", "Converged", "Reported ESS"]
         text += "\n\n" + markdown([*header, "Stated log Z error", "Within 3 errors"], ours)
         text += "\n\nx: true ESS against the best of those peers, per evaluation / per CPU second."
+        text += (
+            "\nReported ESS: the parameters' typical bulk ESS / the verdict's least one, as multiples of the true ESS."
+        )
     return text

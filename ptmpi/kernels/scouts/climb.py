@@ -130,6 +130,6 @@ def _line_search(
         shortfall = 1 - (reached - height[rows]) / (tried * promise[rows])
         factor = np.where(np.isfinite(reached), np.clip(0.5 / np.maximum(shortfall, 1e-9), 0.01, 4), 0.25)
         length[rows] = np.minimum(tried * factor, longest[rows])
-        far_off = np.abs(np.log(length[rows] / tried)) > 0.35
+        far_off = np.abs(np.log(length[rows] / tried)) > 0.5
         rows = rows[np.where(higher, far_off, ~found_before)]
     return best_length, best
