@@ -13,9 +13,6 @@ from ptmpi.model.model import Evaluation
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.pool import Calls
 
-# Calls are lent only if they take this long: lending costs some 15 µs each time.
-COSTLY_CALL_SECONDS = 3e-4
-
 
 def call_likelihood(model: Model, x: np.ndarray, gradient: bool, comm: Any) -> Any:
     """The call that every rank of a group makes together."""
@@ -51,7 +48,7 @@ class Target:
     @property
     def ranks_at_hand(self) -> int:
         """How many ranks would work on a batch of this rank's."""
-        return self._pool.size if self._pool and self.seconds_per_call > COSTLY_CALL_SECONDS else 1
+        return self._pool.size if self._pool and self.seconds_per_call > self._pool.least_seconds else 1
 
     def points(self, table: np.ndarray) -> Points:
         return Points(table, self.model.ndim, len(self.model.extras))
@@ -96,7 +93,7 @@ class Target:
     def help_others(self) -> None:
         """Called by every rank once in each scan, when its own walkers have moved."""
         if self._pool:
-            self._pool.end_step(serve=self.ranks_at_hand > 1)
+            self._pool.end_step()
 
     def take_tally(self) -> tuple[int, list[tuple[int, np.ndarray]]]:
         """The evaluations made since the last call, and the row and position of each that gave NaN."""

@@ -21,9 +21,13 @@ from ptmpi.ranks.reports import portable
 
 Condition = Callable[[], bool]
 # Each member has a place in each list. The first three count points of its batch; FAILURE is an offset in the file.
-_LISTS = _POSTED, _TAKEN, _RETURNED, _GRADIENT, _FAILURE, _STEPS, _LONGEST = range(7)
+_LISTS = _POSTED, _TAKEN, _RETURNED, _GRADIENT, _FAILURE, _STEPS, _WANTED_UNTIL, _LONGEST = range(8)
 # Points are taken several at a time only up to this much work.
 _HANDFUL_SECONDS = 0.01
+# Lending a call costs some 15 µs, partly under a lock for which all members queue.
+_LEAST_SECONDS, _LEAST_SECONDS_PER_MEMBER = 3e-4, 5e-5
+# Members stand by for this many scans after the latest batch.
+_STANDBY_SCANS = 8
 
 
 class Calls(NamedTuple):
@@ -49,11 +53,15 @@ class CallPool:
         self, file: IO[bytes], calls: Calls, members: list[int], rank: int, wait: Callable[[Condition], None]
     ) -> None:
         self.size = size = len(members)
+        # Quicker calls are not worth lending.
+        self.least_seconds = max(_LEAST_SECONDS, _LEAST_SECONDS_PER_MEMBER * size)
         self._file, self._function, self._rank, self._wait = file, calls.function, rank, wait
         self._me = members.index(rank)
         memory = np.frombuffer(mmap.mmap(file.fileno(), calls.bytes_for(size)))
         counts = memory[: _LONGEST * size].view(np.int64).reshape(-1, size)
-        self._posted, self._taken, self._returned, self._gradient, self._failure, self._steps = (c.data for c in counts)
+        self._posted, self._taken, self._returned = (counts[name].data for name in (_POSTED, _TAKEN, _RETURNED))
+        self._gradient, self._failure = counts[_GRADIENT].data, counts[_FAILURE].data
+        self._steps, self._wanted_until = counts[_STEPS].data, counts[_WANTED_UNTIL].data
         # The seconds that each member's next point should take; 0 if it has none on offer.
         self._longest = memory[_LONGEST * size : len(_LISTS) * size]
         rows = memory[len(_LISTS) * size :].reshape(-1, calls.ndim + calls.width + 1)
@@ -78,10 +86,10 @@ class CallPool:
         self._forecast.learn(x, seconds)
         return values
 
-    def end_step(self, serve: bool) -> None:
-        """Say that this member will post no more in this scan, and maybe serve the others until all have."""
+    def end_step(self) -> None:
+        """Say that this member will post no more in this scan. If the pool is in use, serve until all have."""
         self._steps[self._me] = steps = self._steps[self._me] + 1
-        if serve:
+        if steps <= max(self._wanted_until):
             self.serve_until(lambda: min(self._steps) >= steps)
 
     def serve_until(self, is_done: Condition) -> None:
@@ -101,6 +109,7 @@ class CallPool:
 
     def _post(self, x: np.ndarray, seconds: np.ndarray, gradient: bool) -> None:
         me = self._me
+        self._wanted_until[me] = self._steps[me] + _STANDBY_SCANS
         self._x[me][: len(x)], self._seconds[me][: len(x)] = x, seconds
         with self:
             self._posted[me], self._returned[me], self._gradient[me], self._failure[me] = len(x), 0, gradient, 0

@@ -13,7 +13,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,16 +28,20 @@ sys.path.append(str(HERE.parent))
 from launching import mpiexec  # noqa: E402
 
 
-def launch(ranks: int, job: Job, options: argparse.Namespace) -> dict:
-    job = replace(job, evaluations=int(job.evaluations * options.length))
+def run_job(ranks: int, job: Job, timeout: float, flags: Sequence[str] = (), variables: dict | None = None) -> dict:
+    """What the job found. `flags` and `variables` are for the launcher."""
     with TemporaryDirectory() as folder:
-        command = sys.executable, str(HERE / "scaling_job.py"), json.dumps(asdict(job)), f"{folder}/run"
-        done = mpiexec(ranks, *command, timeout=options.timeout)
+        program = sys.executable, HERE / "scaling_job.py", json.dumps(asdict(job)), f"{folder}/run"
+        done = mpiexec(None, "mpiexec", *flags, "-n", ranks, *program, timeout=timeout, env=variables)
     if done.returncode:
         sys.exit(f"{job} failed on {ranks} ranks:\n{done.stderr}")
     found = json.loads(done.stdout.splitlines()[-1])
     print(f"{job.sampler} on {ranks} ranks: {found['seconds']:.1f} s", file=sys.stderr)
     return found
+
+
+def launch(ranks: int, job: Job, options: argparse.Namespace) -> dict:
+    return run_job(ranks, replace(job, evaluations=int(job.evaluations * options.length)), options.timeout)
 
 
 def same_draws(a: dict, b: dict) -> str:
@@ -61,23 +65,23 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def sleeping(options: argparse.Namespace) -> Iterator[list[str]]:
-    yield ["Ranks", "Busy", "Bare loop busy", "Ratio"]
+    yield ["Ranks", "Walkers", "Bare loop busy", "Busy, whole run", "Ratio", "Busy after warm-up", "Ratio"]
     for ranks in options.ranks or [8, 16, 32, 64]:
         job = Job(options.problem, options.sampler, 1000 * ranks, 0.02, sleep=True, replicas="fill", bare_loop=True)
         found = launch(ranks, job, options)
-        yield [
-            str(ranks),
-            *(f"{v:.0%}" for v in (found["busy"], found["bare_busy"], found["busy"] / found["bare_busy"])),
-        ]
+        bare, whole, sampling = found["bare_busy"], found["busy"], found["sampling_busy"]
+        shares = bare, whole, whole / bare, sampling, sampling / bare
+        yield [str(ranks), str(found["walkers"]), *(f"{share:.0%}" for share in shares)]
 
 
 def uneven(options: argparse.Namespace) -> Iterator[list[str]]:
-    yield ["Ranks", "Busy", "Same draws as one rank"]
+    yield ["Ranks", "Walkers", "Busy, whole run", "Busy after warm-up", "Same draws as one rank"]
     for ranks in options.ranks or [16]:
         job = Job(options.problem, options.sampler, 1500 * ranks, 0.004, sleep=True, uneven=True, replicas="fill")
         found = launch(ranks, job, options)
         alone = launch(1, replace(job, cost=0.0, replicas=found["replicas"]), options)
-        yield [str(ranks), f"{found['busy']:.0%}", same_draws(found, alone)]
+        shares = (f"{found[name]:.0%}" for name in ("busy", "sampling_busy"))
+        yield [str(ranks), str(found["walkers"]), *shares, same_draws(found, alone)]
 
 
 def ess_per_second(ranks: int, job: Job, options: argparse.Namespace) -> float | None:

@@ -103,7 +103,7 @@ def test_ranks_may_post_different_numbers_of_batches(ranks):
         for _ in range(10):
             for x in [rng.uniform(size=(rng.integers(1, 6), 2)) for _ in range(rng.integers(4))]:
                 right.append(np.array_equal(pool.evaluate(x, False)[:, 0], np.sin(x[:, 0])))
-            pool.end_step(serve=True)
+            pool.end_step()
     assert right and all(right)
 
 
