@@ -17,7 +17,8 @@ from ptmpi.driver.watchdog import Watchdog
 from ptmpi.errors import EXIT_PAUSED, InputError
 from ptmpi.model import Model
 from ptmpi.ranks import connect
-from ptmpi.storage import open_store
+from ptmpi.ranks.single import Spread
+from ptmpi.storage import Store, open_store
 from ptmpi.validation import validate
 
 
@@ -41,14 +42,17 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
                 driver = Driver(model, sampler, run_options, ranks, store, interrupts)
                 with np.errstate(all="ignore"):
                     info = driver.run()
-                status, in_memory = ranks.lead(
-                    lambda _: info and (info.status, None if run_options.output else store.read(info))
-                )
+                status, in_memory = ranks.lead(partial(_outcome, info, None if run_options.output else store))
             ranks.release((status, in_memory))
     if status == "paused" and ranks.launched:
         # So that a batch script does not go on to analyse half a run.
         raise SystemExit(EXIT_PAUSED)
     return load(run_options.output) if run_options.output else Result(in_memory)
+
+
+def _outcome(info: Any, memory: Store | None, _: Spread) -> tuple[str, Any]:
+    """What rank 0 tells the others at the end: the status, and the run itself if it is not on disk."""
+    return info.status, memory.read(info) if memory else None
 
 
 def plan(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Plan:

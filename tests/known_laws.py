@@ -8,7 +8,7 @@ MOST_ERRORS = 5.0
 
 
 def errors_off(values, expected, cold_walkers=1, batches=5):
-    """How many standard errors the share of true (replica, draw) values is from `expected`, by batches of whole scans."""
+    """The standard errors between the share of true (replica, draw) values and `expected`, by batches of scans."""
     by_scan = values.reshape(len(values), cold_walkers, -1).mean(axis=1)
     means = np.array([batch.mean(axis=1) for batch in np.array_split(by_scan, batches, axis=1)]).ravel()
     independent = np.sqrt(expected * (1 - expected)) / np.sqrt(values.size)

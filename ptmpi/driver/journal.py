@@ -66,7 +66,7 @@ class Journal:
             extras=list(model.extras),
             notes=[*sampler.kernel.notes, *position_notes(model)],
             integer=names[model.integer].tolist(),
-            periodic={names[i]: self._period(i) for i in np.flatnonzero(model.periodic)},
+            periodic={names[i]: self._period(i) for i in np.flatnonzero(model.periodic).tolist()},
             log_prior_error=model.log_prior_error,
             settings=self._settings,
             stops=self._stops.as_dict(),

@@ -56,7 +56,7 @@ def make_plan(model: Model, sampler: Sampler, options: RunOptions) -> Plan:
 
 
 def _gradient_error(points: Points, setup: Setup) -> float:
-    """The median over points of the worst parameter's error. The right step is unknown, so the best of several counts."""
+    """The median over points of the worst parameter's error. Of several steps, the best one counts."""
     spread, errors = setup.prior_spread * ~setup.model.integer, []
     for x, gradient in zip(points.x, setup.evaluate(points.x, gradient=True).gradient * spread, strict=True):
         by_step = []

@@ -26,7 +26,8 @@ def correlation_time(report: RoundReport) -> float:
     shares = np.array([(values < cut).mean(axis=0) for cut in cuts])
     overall = shares.mean(axis=1)
     times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * 0.75 * report.scans
-    return max(1.0, float(np.quantile(times, 0.9)))
+    # The worst of many estimates is too high by chance.
+    return max(1.0, float(times.max() / (1 + np.sqrt(3 * np.log(times.size) / len(shares[0])))))
 
 
 @dataclass(eq=False)
@@ -39,11 +40,15 @@ class Pacing(Tuner):
 
     def prepare(self, setup: Setup) -> None:
         self.state.update(acceptance=0.0, time=1.0, round_trips=0, ready=False, enough=False, row_cost=1.0)
+        self.state["in_rounds"] = 0
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, acceptance = self.state, float(np.nan_to_num(report.acceptance[self.move][0]))
         improving = acceptance > 1.15 * state["acceptance"] + 0.01
-        state.update(acceptance=acceptance, time=correlation_time(report), row_cost=report.row_cost)
+        # Walkers stick seldom, so one round without it proves little.
+        time = max(correlation_time(report), 0.6 * state["time"])
+        state.update(acceptance=acceptance, time=time, row_cost=report.row_cost)
+        state["in_rounds"] += report.evaluations
         state["round_trips"] += int(report.round_trips.sum())
         state["ready"] = report.number >= LEAST_ROUNDS and self.search_is_quiet()
 
@@ -51,7 +56,8 @@ class Pacing(Tuner):
         share, spent = np.clip(0.17 * np.log(state["time"] / 1.3), 0.06, 0.4), setup.evaluations()
         whole = min(setup.goal.evaluations, spent + 2 * self._wanted_draws(setup))
         # A round that is short beside the correlation time cannot show how long that is.
-        fitted = not improving and spent >= share * whole and report.scans > 12 * state["time"]
+        fitted = not improving and state["in_rounds"] >= share * whole and report.scans > 20 * state["time"]
+        fitted = fitted or spent > 0.38 * setup.goal.evaluations
         mixed = state["round_trips"] >= setup.replicas or spent > WAITING_SHARE * setup.goal.evaluations
         state["enough"] = bool(state["ready"] and fitted and mixed)
 
@@ -64,7 +70,7 @@ class Pacing(Tuner):
         """Add cold walkers as far as they yield independent draws and leave scans enough for round trips."""
         state, goal, chains = self.state, setup.goal, len(self.ladder.betas)
         # A walker needs about chains² scans to cross the ladder.
-        scans = max(150 + 15 * chains + 1.5 * chains**2, 40 * state["time"])
+        scans = max(150 + 15 * chains + 1.5 * chains**2, 25 * state["time"])
         affordable = (goal.evaluations - setup.evaluations()) / (state["row_cost"] * scans) - chains
         walkers = min(
             max(chains, 8) * np.clip(12 * state["acceptance"], 1, MOST_COLD_WALKERS_PER_CHAIN),

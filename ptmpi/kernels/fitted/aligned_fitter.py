@@ -101,7 +101,7 @@ def _fitted(start: Shapes, along: np.ndarray, first_half: np.ndarray) -> Shapes:
     for k in np.flatnonzero(weight):
         centre[k], width[k] = _shrunk(along[owner == k, k], first_half[owner == k], centre[k], width[k])
     # The parameters' own axes take over the heaviest mode where they suit it better, as in a funnel.
-    if (heaviest := weight.argmax()) < len(centre) - 1:
+    if (heaviest := int(weight.argmax())) < len(centre) - 1:
         members = owner == heaviest
         centre[-1], width[-1] = _shrunk(along[members, -1], first_half[members], centre[-1], width[-1])
         if np.log(width[-1]).sum() + len(along.T) ** 0.5 < np.log(width[heaviest]).sum():

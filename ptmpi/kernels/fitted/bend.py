@@ -165,7 +165,8 @@ def _select(gram: np.ndarray, cross: np.ndarray, variance: np.ndarray, allowed: 
     targets = np.arange(len(variance))
     covariance, variance = cross.T.copy(), variance.copy()
     term_variance = np.tile(gram.diagonal(), (len(targets), 1))
-    chosen, removed = np.zeros(allowed.shape, bool), []
+    chosen = np.zeros(allowed.shape, bool)
+    removed: list[np.ndarray] = []
     for _ in range(MOST_TERMS):
         usable = allowed & (term_variance > 1e-10 * gram.diagonal())
         gain = np.where(usable, covariance**2 / term_variance, 0)

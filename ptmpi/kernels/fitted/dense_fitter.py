@@ -41,7 +41,7 @@ class DenseFitter(Part):
         self, report: RoundReport, setup: Setup, old: np.ndarray, acceptance: np.ndarray, rng: np.random.Generator
     ) -> State:
         """Chain k follows on from chain old[k] of the round, whose independent draws had acceptance[k]."""
-        ndim, known = self._ndim, np.count_nonzero(self.state["plain"]["weight"][0])
+        ndim, known = self._ndim, int(np.count_nonzero(self.state["plain"]["weight"][0]))
         sizes = np.clip(max(500 * known, 30 * ndim**2), 8000, 40_000), np.clip(4 * ndim**2, 1500, 4000)
         pool, tasks, cuts = Pool(report, sizes[0], 4000), [], []
         for chain, beta in enumerate(setup.betas[:-1]):

@@ -1,5 +1,6 @@
 """One chain's proposal, fitted to draws. This is the heavy work that rank 0 hands out."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ptmpi.kernels.fitted import em
 from ptmpi.kernels.fitted.em import Draws
-from ptmpi.kernels.fitted.mixture import Components, log_sum_exp
+from ptmpi.kernels.fitted.mixture import Components, DenseMixture, log_sum_exp
 from ptmpi.kernels.fitted.pooling import FOLDS, Sample, resample
 from ptmpi.kernels.fitted.warp import Warp, candidate_warps
 
@@ -77,8 +78,12 @@ class Folded:
 
 
 def fit_chain(_: Any, task: FitTask) -> Fitted:
-    with np.errstate(all="ignore"):
-        return _fit(task)
+    """Degenerate draws, as of walkers that all stand on one point, leave the proposal as it was."""
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        fitted = _fit(task)
+        if all(np.isfinite(DenseMixture.of([each], 5).whiten).all() for each in (fitted.plain, fitted.components)):
+            return fitted
+    return Fitted(task.previous, task.previous, Warp(), em.working_dof(task.sample.u.shape[1]))
 
 
 def _fit(task: FitTask) -> Fitted:

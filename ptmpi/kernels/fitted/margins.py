@@ -1,6 +1,6 @@
 """A map of each coordinate by itself that makes a bounded, skewed or heavy-tailed margin nearly normal.
 
-Bounds are removed by the normal quantile function, and the shape by the sinh-arcsinh transform of Jones & Pewsey (2009).
+Bounds are removed by the normal quantile function, and the shape by the sinh-arcsinh map (Jones & Pewsey 2009).
 """
 
 from typing import NamedTuple
@@ -64,7 +64,7 @@ class Margins(NamedTuple):
 
 
 def _within_reach(v: np.ndarray) -> np.ndarray:
-    """Very near a bound, rounding keeps the two directions from undoing each other. NaN bars moves to and from there."""
+    """Very near a bound, rounding keeps the map from being undone. NaN bars moves to and from there."""
     return np.where(np.abs(v) < 7.5, v, np.nan)
 
 

@@ -26,7 +26,7 @@ def padded(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """Arrays stacked on a new first axis, each filled with zeros to the largest shape."""
     stack = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
     for index, array in enumerate(arrays):
-        stack[(index, *map(slice, array.shape))] = array
+        stack[index][tuple(slice(size) for size in array.shape)] = array
     return stack
 
 

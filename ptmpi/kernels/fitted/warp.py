@@ -17,19 +17,23 @@ class Warp(NamedTuple):
     bend: Bend | None = None
 
     @property
+    def stages(self) -> list[Margins | Bend]:
+        return [stage for stage in (self.margins, self.bend) if stage is not None]
+
+    @property
     def is_plain(self) -> bool:
-        return self.margins is None and self.bend is None
+        return not self.stages
 
     def forward(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
         total: Any = 0.0
-        for stage in filter(None, self):
+        for stage in self.stages:
             values, log_jacobian = stage.forward(values)
             total = total + log_jacobian
         return values, total
 
     def backward(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
         total: Any = 0.0
-        for stage in filter(None, reversed(self)):
+        for stage in reversed(self.stages):
             values, log_jacobian = stage.backward(values)
             total = total + log_jacobian
         return values, total

@@ -192,7 +192,7 @@ class Scouts(Search):
             self._note_necks(scout, columns, terrain)
             return True
         if len(modes.mean):
-            if allowance < -reserve or modes.slopes_up_from(u, scout.height, terrain):
+            if allowance < -reserve or modes.slopes_up_from(u, float(scout.height), terrain):
                 return True
             log_volume = np.linalg.slogdet(scout.covariance)[1] / 2 + np.log(stretch / modes.prior_spread).sum()
             if scout.height - terrain.barrier(u).sum() + min(0, log_volume) < modes.log_masses().max() - 8 - len(u) / 4:
