@@ -8,11 +8,10 @@ import os
 import pickle
 import socket
 import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -20,7 +19,7 @@ import numpy as np
 from ptmpi.errors import EXIT_FAILED, InputError, RunError
 from ptmpi.ranks import launcher, threads
 from ptmpi.ranks.ownership import Ownership, deal
-from ptmpi.ranks.pool import CallPool, Calls
+from ptmpi.ranks.pool import CallPool, Calls, shared_file
 from ptmpi.ranks.reports import describe, exit_code, is_on_every_rank, on_every_rank, portable, say
 from ptmpi.ranks.single import Ranks, Spread, T, Task
 
@@ -37,7 +36,6 @@ _LONGEST_SLEEP = 0.001
 # A rank sleeps at least this long for each rank on its core, or waking up would take the whole core.
 _WAKING_SECONDS = 30e-6
 _CORE_BITS = 1024
-_SHARED_MEMORY = "/dev/shm"
 
 
 def _load() -> None:
@@ -227,23 +225,15 @@ class MpiRanks(Ranks):
         # A group whose call has failed is out of step, and could not go on serving others.
         if self._group is not None or len(self._neighbours) == 1:
             return None
-        with ExitStack() as until_all_have_it:
-            path = file = None
-            if self.rank == self._neighbours[0]:
+        pool, leads = None, self.rank == self._neighbours[0]
+        with shared_file(calls.bytes_for(len(self._neighbours))) if leads else nullcontext() as offered:
+            if path := self._ask_node(offered, lambda offers: offers[0]):
                 with suppress(OSError):
-                    folder = _SHARED_MEMORY if os.path.isdir(_SHARED_MEMORY) else None
-                    made = until_all_have_it.enter_context(
-                        tempfile.NamedTemporaryFile(buffering=0, prefix="ptmpi-", dir=folder)
-                    )
-                    # Written out, since a page that a full disk cannot supply later would kill the rank.
-                    if made.write(bytes(size := calls.bytes_for(len(self._neighbours)))) == size:
-                        path = made.name
-            if path := self._ask_node(path, lambda paths: paths[0]):
-                with suppress(OSError):
-                    file = open(path, "r+b")  # noqa: SIM115
-                    self._pool = CallPool(file, calls, self._neighbours, self.rank, self._watch)
-            if not self._ask_node(self._pool is not None, all):
-                self._pool = None
+                    pool = CallPool(path, calls, self._neighbours, self.rank, self._watch)
+            if self._ask_node(pool is not None, all):
+                self._pool = pool
+            elif pool:
+                pool.close()
         return self._pool
 
     def together(self, function: Callable[..., T], *args: Any) -> T:

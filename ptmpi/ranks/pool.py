@@ -8,10 +8,12 @@ import fcntl
 import mmap
 import os
 import pickle
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import accumulate
 from time import perf_counter
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +30,7 @@ _HANDFUL_SECONDS = 0.01
 _LEAST_SECONDS, _LEAST_SECONDS_PER_MEMBER = 3e-4, 5e-5
 # Members stand by for this many scans after the latest batch.
 _STANDBY_SCANS = 8
+_SHARED_MEMORY = "/dev/shm"
 
 
 class Calls(NamedTuple):
@@ -46,18 +49,32 @@ class Calls(NamedTuple):
         return 8 * (len(_LISTS) * members + sum(self.shelves(members)) * (self.ndim + self.width + 1))
 
 
+@contextmanager
+def shared_file(size: int) -> Iterator[str | None]:
+    """The path of a file of zeros, or None if there is no room. It loses its name on leaving, so no kill strands it."""
+    with ExitStack() as stack:
+        path, folder = None, _SHARED_MEMORY if os.path.isdir(_SHARED_MEMORY) else None
+        with suppress(OSError):
+            file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0, prefix="ptmpi-", dir=folder))
+            # Written out, since a page that could not be had later would kill the rank.
+            if file.write(bytes(size)) == size:
+                path = file.name
+        yield path
+
+
 class CallPool:
-    """One member's view of the pool, in `file`. `wait` returns once a condition holds."""
+    """One member's view of the pool, in the file at `path`. `wait` returns once a condition holds."""
 
     def __init__(
-        self, file: IO[bytes], calls: Calls, members: list[int], rank: int, wait: Callable[[Condition], None]
+        self, path: str, calls: Calls, members: list[int], rank: int, wait: Callable[[Condition], None]
     ) -> None:
         self.size = size = len(members)
         # Quicker calls are not worth lending.
         self.least_seconds = max(_LEAST_SECONDS, _LEAST_SECONDS_PER_MEMBER * size)
-        self._file, self._function, self._rank, self._wait = file, calls.function, rank, wait
+        self._function, self._rank, self._wait = calls.function, rank, wait
+        self._file = open(path, "r+b")  # noqa: SIM115
         self._me = members.index(rank)
-        memory = np.frombuffer(mmap.mmap(file.fileno(), calls.bytes_for(size)))
+        memory = np.frombuffer(mmap.mmap(self._file.fileno(), calls.bytes_for(size)))
         counts = memory[: _LONGEST * size].view(np.int64).reshape(-1, size)
         self._posted, self._taken, self._returned = (counts[name].data for name in (_POSTED, _TAKEN, _RETURNED))
         self._gradient, self._failure = counts[_GRADIENT].data, counts[_FAILURE].data

@@ -5,12 +5,14 @@ A time covers the whole call of `sample`, with search, fitting and writing, but 
   cores     two ranks against one, with a busy likelihood
   sleeping  more ranks than cores and a 20 ms sleep, against a bare gather-and-broadcast loop
   uneven    a likelihood that sleeps 4 to 40 ms according to the point, and costs nothing outside the prior
-  peer      true ESS per second beside PTMCMCSampler
+  peer      true ESS per second beside PTMCMCSampler. Where ranks outnumber cores, use Open MPI: MPICH's blocking
+            calls spin, which all but stops PTMCMCSampler
 """
 
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -36,7 +38,7 @@ def run_job(ranks: int, job: Job, timeout: float, flags: Sequence[str] = (), var
     if done.returncode:
         sys.exit(f"{job} failed on {ranks} ranks:\n{done.stderr}")
     found = json.loads(done.stdout.splitlines()[-1])
-    print(f"{job.sampler} on {ranks} ranks: {found['seconds']:.1f} s", file=sys.stderr)
+    print(f"{job.sampler} on {ranks} ranks: {found['seconds']:.1f} s, {found['busy']:.0%} busy", file=sys.stderr)
     return found
 
 
@@ -54,7 +56,7 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
         "1 ms": Job(options.problem, options.sampler, 20_000, cost=1e-3),
         "20 µs": Job(options.problem, options.sampler, 500_000, cost=20e-6),
         # Not a Gaussian mixture: the last bit of its matrix product depends on the batch, and so would the draws.
-        "vectorized galaxies8": Job("galaxies8", options.sampler, 2_000_000, vectorized=True),
+        "vectorized galaxies8": Job("galaxies8", options.sampler, 1_000_000, vectorized=True),
     }
     for label, job in jobs.items():
         one = launch(1, job, options)
@@ -94,7 +96,7 @@ def ess_per_second(ranks: int, job: Job, options: argparse.Namespace) -> float |
 
 def peer(options: argparse.Namespace) -> Iterator[list[str]]:
     yield ["Likelihood", "Ranks", "Evaluations", "ptmpi, ESS/s", "PTMCMCSampler, ESS/s", "Ratio"]
-    for label, cost, evaluations in (("50 µs", 50e-6, 200_000), ("5 ms", 5e-3, 20_000)):
+    for label, cost, evaluations in (("50 µs", 50e-6, 200_000), ("5 ms", 5e-3, 12_000)):
         for ranks in options.ranks or [2, 8]:
             job = Job(options.problem, options.sampler, evaluations, cost, sleep=ranks > os.cpu_count())
             rates = [
@@ -116,6 +118,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="for `peer`")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one job")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # so that the job under way is ended too
     for name in options.measurements:
         header, *rows = measurements[name](options)
         print(markdown(header, rows, labels=1), end="\n\n", flush=True)

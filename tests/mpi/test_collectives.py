@@ -8,7 +8,8 @@ import pytest
 from stored import append, assert_holds, make_info
 
 from ptmpi.errors import InputError, LikelihoodError
-from ptmpi.ranks import Ownership, connect, is_root, mpi
+from ptmpi.ranks import Ownership, connect, is_root
+from ptmpi.ranks import pool as pool_module
 from ptmpi.ranks.pool import Calls
 from ptmpi.storage import open_run, open_store
 
@@ -119,7 +120,7 @@ def test_a_lent_call_fails_on_its_owner_with_its_row_and_cause(ranks):
 
 
 def test_a_pool_leaves_no_file(ranks, folder, monkeypatch):
-    monkeypatch.setattr(mpi, "_SHARED_MEMORY", str(folder.parent))
+    monkeypatch.setattr(pool_module, "_SHARED_MEMORY", str(folder.parent))
     with ranks.guard():
         pool = ranks.open_pool(pooled_calls(ranks))
         assert pool and ranks.lead(lambda _: os.listdir(folder.parent)) == []
@@ -131,7 +132,7 @@ def test_there_is_no_pool_unless_all_can_join(ranks, monkeypatch, unable):
         raise PermissionError
 
     if ranks.rank == unable:
-        monkeypatch.setattr(mpi, "open", refuse, raising=False)
+        monkeypatch.setattr(pool_module, "open", refuse, raising=False)
     assert ranks.open_pool(pooled_calls(ranks)) is None
 
 
