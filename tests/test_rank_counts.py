@@ -37,7 +37,7 @@ def test_another_seed_gives_other_draws(alone, tmp_path):
 def test_the_first_lines_say_who_owns_what():
     assert describe_ownership(Layout(chains=3, replicas=1), ranks=2) == [
         "  rank 0: chains 0-1 (2 walkers)",
-        "  rank 1: chain 2 (1 walkers)",
+        "  rank 1: chain 2 (1 walker)",
     ]
     assert describe_ownership(Layout(chains=2, replicas=2), ranks=5)[1:] == [
         "  ranks 2-3: chain 1 (2 walkers)",

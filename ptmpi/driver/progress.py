@@ -26,7 +26,7 @@ def describe_ownership(layout: Layout, ranks: int) -> list[str]:
     for owned, group in groupby(range(ranks), key=chains.__getitem__):
         members = list(group)
         walkers = sum(len(shares[rank]) for rank in members)
-        lines.append(f"  {span('rank', members[0], members[-1])}: {owned} ({walkers:,} walkers)")
+        lines.append(f"  {span('rank', members[0], members[-1])}: {owned} ({walkers:,} walker{'s' * (walkers != 1)})")
     return lines if len(lines) <= SHOWN_RANKS else [*lines[: SHOWN_RANKS - 2], "  ...", lines[-1]]
 
 
