@@ -9,13 +9,12 @@ from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.core.points import Points
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import Components
+from ptmpi.kernels.scouts.finds import WEIGHTY_SHARE
 from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.shapes import shortest, whitened
 from ptmpi.model import Model
 from ptmpi.tempering.starts import Start
 
-# A mode counts if it seems to hold this share of the posterior.
-LEAST_SHARE = 0.004
 # Without hot chains, further modes can only be warned of.
 SCOUTS_FOR_ONE_CHAIN, SCOUTS_FOR_A_LADDER = 8, 32
 VALLEY_DEPTH = 2.0
@@ -26,7 +25,7 @@ def normal_fits(scouts: Scouts, setup: Setup, beta: float) -> Components:
     """The modes at β as normal laws of positions, heaviest first. If none was found, one as wide as the prior."""
     fits = scouts.modes.tempered(beta, evened=False)
     fits = fits.take(np.arange(max(1, len(fits.weight) - 1)))
-    fits = fits.take(np.flatnonzero(fits.weight >= min(LEAST_SHARE, fits.weight.max())))
+    fits = fits.take(np.flatnonzero(fits.weight >= min(WEIGHTY_SHARE, fits.weight.max())))
     stretch = np.where(setup.model.log_scaled, np.exp(fits.mean), 1)
     mean = setup.model.wrap(Chart(setup.model).backward(fits.mean)[0])
     return Components(fits.weight, mean, fits.root * stretch[:, None])

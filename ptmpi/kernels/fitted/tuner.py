@@ -66,10 +66,10 @@ class FitTuner(Tuner):
         # The chain at β = 0 makes none of these moves, so it has nothing to hand on.
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
         rates = np.array([report.acceptance[move] for move in self.proposal.moves])[:, old]
-        table = relabellings(self.scouts.swaps(self.proposal.chart), rng)
+        table = relabellings(self.scouts.finds.swaps(self.proposal.chart), rng)
         report = _relabelled(report, table, rng) if len(table) else report
         fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
-        fit |= {"relabellings": table, "necks": self.scouts.state["necks"]}
+        fit |= {"relabellings": table, "necks": self.scouts.finds.state["necks"]}
 
         by_chain: State = {"archive": np.array([_some_draws(report, chain, ARCHIVE_SIZE, rng)[0] for chain in old])}
         if setup.model.ndim >= LEAST_PARAMETERS_FOR_BLOCKS:
