@@ -9,6 +9,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Goal, RoundReport, Setup, State, Tuner, walk
 from ptmpi.core.points import Points
 from ptmpi.core.randomness import Randomness
+from ptmpi.core.saved import Saved, other_version, rebuilt
 from ptmpi.core.target import Target
 from ptmpi.driver.coordinator import Coordinator
 from ptmpi.driver.ledger import WITNESSES, Ledger, check_unchanged
@@ -218,11 +219,14 @@ class Director:
 
     def restore(self, state: State, spread: Spread, random: Randomness) -> None:
         """Take up a saved run, if the model is still the same."""
-        self.position, self.goal = Position(**state["position"]), Goal(**state["goal"])
+        state, parts = Saved(state), {name or "sampler": part for name, part in walk(self.sampler)}
+        self.position, self.goal = rebuilt(Position, state["position"]), rebuilt(Goal, state["goal"])
         self.walkers, self.history = state["walkers"], list(state["history"])
         self.coordinator.state, self.ledger.state = state["coordinator"], state["ledger"]
-        for name, part in walk(self.sampler):
-            part.state = state["parts"][name or "sampler"]
+        for name, part in parts.items():
+            part.state = state["parts"][name]
+        if unknown := sorted(state["parts"].keys() - parts.keys()):
+            raise other_version(f"has the unknown part {unknown[0]}")
         if origin := state.get("origin"):
             self.origin = Origin(origin["x"], Layout(*origin["sizes"].tolist()), origin["betas"], origin["is_run"])
         table = self.walkers if len(self.walkers) else self.ledger.state["witnesses"]

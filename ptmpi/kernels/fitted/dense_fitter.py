@@ -63,7 +63,7 @@ class DenseFitter(Part):
     def _task(
         self, sample: Sample, beta: float, cut: np.ndarray, old: int, acceptance: float, rng: np.random.Generator
     ) -> FitTask:
-        previous = Components(**{name: values[old] for name, values in self.state["plain"].items()})
+        previous = Components(*(self.state["plain"][name][old] for name in Components._fields))
         previous = previous.take(previous.weight > 0)
         self._chart.unroll(previous.mean, cut)
         hot, bent = bool(beta < 1), self.state["bent"]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptmpi.core.points import Walkers
+from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.base import take_turns
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.bend import Bend
@@ -197,7 +198,7 @@ def _relabel(group: _Group) -> Step:
 
 def _neck(group: _Group) -> Step:
     necks, chart = group.proposal.state["necks"], group.proposal.chart
-    neck = Neck(**necks[str(group.random.shared("neck").integers(len(necks)))])
+    neck = rebuilt(Neck, necks[str(group.random.shared("neck").integers(len(necks)))])
     u, here = chart.forward(group.x)
     rise = group.walkers.by_row(group.random.normal("rise")) * np.exp(1.2 - 3 * group.uniform("choices") ** 2)
     new, log_jacobian = neck.moved(u, rise)

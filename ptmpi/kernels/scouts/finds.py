@@ -5,6 +5,7 @@ from enum import Enum, auto
 import numpy as np
 
 from ptmpi.core.parts import Part
+from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import log_sum_exp
 from ptmpi.kernels.scouts.climb import Wave
@@ -35,7 +36,7 @@ class Finds(Part):
 
     @property
     def modes(self) -> Modes:
-        return Modes(**self.state["modes"])
+        return rebuilt(Modes, self.state["modes"])
 
     @property
     def weighty_modes(self) -> int:

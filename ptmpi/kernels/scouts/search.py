@@ -7,6 +7,7 @@ import numpy as np
 from ptmpi.core.layout import Layout
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
+from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import DenseMixture
 from ptmpi.kernels.scouts.climb import Wave
@@ -71,7 +72,7 @@ class Scouts(Search):
         return self.state["quiet_rounds"] > 0
 
     def advance(self, setup: Setup) -> None:
-        wave, terrain, before = Wave(**self.state["wave"]), self._terrain_for(setup), setup.evaluations()
+        wave, terrain, before = rebuilt(Wave, self.state["wave"]), self._terrain_for(setup), setup.evaluations()
         # Scouts that have arrived are examined first, so that the others can stop on reaching the same mode.
         waiting = np.flatnonzero(~wave.climbing | (self._allowance(setup) <= 0))
         if len(waiting):

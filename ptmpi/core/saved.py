@@ -1,0 +1,31 @@
+"""State that comes from a checkpoint, which another version of ptmpi may have written."""
+
+from typing import Any, NoReturn, TypeVar
+
+from ptmpi.errors import InputError
+
+Record = TypeVar("Record")
+
+
+class Saved(dict[str, Any]):
+    """Parts declare no keys, so a missing one shows only when it is asked for."""
+
+    def __init__(self, state: dict[str, Any], path: str = "") -> None:
+        self._path = path
+        for key, value in state.items():
+            self[key] = Saved(value, f"{path}{key}.") if isinstance(value, dict) else value
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise other_version(f"lacks {self._path}{key}")
+
+
+def other_version(symptom: str) -> InputError:
+    return InputError(
+        f"this run cannot be continued: its checkpoint {symptom}, so another version of ptmpi or of the sampler wrote "
+        "it. Its draws can still be read. Go back to that version, or give its folder as `start` for a new run"
+    )
+
+
+def rebuilt(kind: type[Record], state: dict[str, Any]) -> Record:
+    """A dataclass or named tuple from its saved fields, none of which may fall back on a default."""
+    return kind(**{name: state[name] for name in kind.__annotations__})
