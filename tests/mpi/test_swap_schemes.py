@@ -47,8 +47,8 @@ def test_every_chain_follows_its_own_tempered_law(scheme):
     result, misses = run(scheme)
     assert max(misses) < MOST_ERRORS
     assert errors_off(result["x"] < 0, tempered_cdf(1)(0)) < MOST_ERRORS
-    # Each replica must have moved between the modes, or the errors above would be wide enough to pass anything.
-    assert np.all(np.abs((result["x"] < 0).mean(axis=1) - 0.2) < 0.2)
+    # Replicas that stayed in their modes would scatter by 0.4, and widen the errors above enough to pass anything.
+    assert (result["x"] < 0).mean(axis=1).std() < 0.1
 
 
 def test_a_wrong_swap_rule_is_caught(monkeypatch):
