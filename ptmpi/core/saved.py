@@ -1,5 +1,7 @@
 """State that comes from a checkpoint, which another version of ptmpi may have written."""
 
+from functools import cache
+from inspect import signature
 from typing import Any, NoReturn, TypeVar
 
 from ptmpi.errors import InputError
@@ -28,4 +30,13 @@ def other_version(symptom: str) -> InputError:
 
 def rebuilt(kind: type[Record], state: dict[str, Any]) -> Record:
     """A dataclass or named tuple from its saved fields, none of which may fall back on a default."""
-    return kind(**{name: state[name] for name in kind.__annotations__})
+    try:
+        values = [state[name] for name in _fields(kind)]  # type: ignore[arg-type]
+    except KeyError as missing:
+        raise other_version(f"lacks {kind.__name__}.{missing.args[0]}") from None
+    return kind(*values)
+
+
+@cache
+def _fields(kind: type) -> tuple[str, ...]:
+    return tuple(signature(kind).parameters)

@@ -85,12 +85,13 @@ class _Group:
         self.cut = state["cut"][self.chains]
 
     def mixture(self, name: str) -> Mixture:
-        frames = self.proposal.state.get("frames")
-        return AlignedMixture(**self.mine(name), **frames) if frames else DenseMixture(**self.mine(name))
+        frames, mine = self.proposal.state.get("frames"), self.mine(name)
+        return rebuilt(AlignedMixture, mine | frames) if frames else rebuilt(DenseMixture, mine)
 
     def fit(self) -> tuple[Mixture, Warp]:
         margins, bend = self.mine("margins"), self.mine("bend")
-        return self.mixture("mixture"), Warp(Margins(**margins) if margins else None, Bend(**bend) if bend else None)
+        warp = Warp(rebuilt(Margins, margins) if margins else None, rebuilt(Bend, bend) if bend else None)
+        return self.mixture("mixture"), warp
 
     def mine(self, name: str) -> dict[str, np.ndarray]:
         return of_chains(self.state[name], self.chains)
@@ -165,7 +166,7 @@ def _blocks(group: _Group) -> Step:
     chart, pairs = group.proposal.chart, group.proposal.state["pairs"]
     (u, here), order = chart.forward(group.x), group.uniform("subset", len(pairs))
     chosen = order <= np.maximum(group.state["block_share"][group.chains, None, None], order.min(-1, keepdims=True))
-    new, log_ratio = Blocks(**group.mine("blocks")).redrawn(
+    new, log_ratio = rebuilt(Blocks, group.mine("blocks")).redrawn(
         paired(u, pairs), chosen, group.uniform("cell", len(pairs), 3)
     )
     x, there = chart.backward(unpaired(new, pairs, group.ndim))
