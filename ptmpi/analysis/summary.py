@@ -99,6 +99,11 @@ def notes(result: Result) -> list[str]:
         found.append(f"The run ended at its limit on {info.stopped_by}, short of an effective size of {wanted:,.0f}.")
     if constant := [name for name in result.names if isnan(result.mixing[name].ess)]:
         found.append(f"The same in every draw: {', '.join(constant)}.")
+    if isnan(result.mixing[LOG_LIKELIHOOD].ess) and len(constant) < len(result.names):
+        found.append(
+            f"The log likelihood is {result.best[LOG_LIKELIHOOD]:g} at every draw, so the draws only follow the prior. "
+            "If that value stands for an impossible point, return -inf instead."
+        )
     if result.selection.shape[0] == 1:
         found.append("There is one replica, so no independent copy confirms it.")
     if len(info.betas) == 1:

@@ -14,6 +14,17 @@ from ptmpi.model.returns import Columns, ValueAndMore, WrongReturn
 FAILURES = (Exception, SystemExit)
 
 
+def _stand_ins() -> np.ndarray:
+    """Numbers that people return in place of -inf: -1e30, half of that from a χ², the lowest float, and so on."""
+    powers = np.array([float(f"-1e{power}") for power in range(20, 309)])
+    doubles = np.concatenate([powers, powers[1:] / 2, [np.finfo(float).min, np.finfo(np.float32).min]])
+    return np.union1d(doubles, doubles[doubles >= np.finfo(np.float32).min].astype(np.float32))
+
+
+# Taken at face value, they would be a plateau that holds the hot chains and that no ladder can bridge.
+STAND_INS = _stand_ins()
+
+
 @dataclass(frozen=True)
 class Convention:
     """How a model's functions are called."""
@@ -57,6 +68,9 @@ class UserFunction:
         if infinite.any():
             row = int(infinite.argmax())
             raise LikelihoodError(f"{self.label} returned +inf at {self._point(points, row)}", row)
+        if (low := table[:, 0] <= STAND_INS[-1]).any():
+            values = table[low, 0]
+            table[low, 0] = np.where(STAND_INS[STAND_INS.searchsorted(values)] == values, -np.inf, values)
         return table
 
     def in_progress(self) -> tuple[Hashable, np.ndarray] | None:

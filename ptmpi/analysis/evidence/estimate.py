@@ -87,7 +87,7 @@ def bridge(at_target: np.ndarray, at_reference: np.ndarray, link: Link = logisti
         if up_mean > 0 and down_mean > 0:
             slope = up_slope.mean() / up_mean + down_slope.mean() / down_mean
             step = np.log(up_mean / down_mean) / max(slope, TOLERANCE)
-            if abs(step) < TOLERANCE or high - low < TOLERANCE:
+            if min(abs(step), high - low) < max(TOLERANCE, 4 * np.spacing(abs(log_ratio))):
                 terms = float(min(up.sum(), down.sum()))
                 return (
                     Average(float(log_ratio + step), (1 - down / down_mean) / max(slope, TOLERANCE), terms),
