@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ptmpi.analysis.selection import position_columns
 from ptmpi.errors import InputError
+from ptmpi.model.bounds import is_labelled
 from ptmpi.model.names import named_point
 from ptmpi.storage.info import RunInfo
 
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from ptmpi.model import Model
     from ptmpi.storage import StoredRun
 
+WEIGHT, REPLICA, WALKER = ("weight", "weights", "log_weight"), ("replica", "chain"), ("walker",)
+GROUPING = WEIGHT + REPLICA + WALKER
 BATCH = 4096
 
 
@@ -71,6 +75,14 @@ def _read(source: Any, model: Model) -> np.ndarray:
     sources = source if isinstance(source, list | tuple) else [source]
     if sources and all(isinstance(each, str | PathLike) for each in sources):
         return _stacked([replica for path in sources for replica in _read_file(path, model)], "replicas")
+    if is_labelled(source):
+        columns = {name: _numbers(source[name], "draws") for name in source.keys() if name in (*model.names, *GROUPING)}  # noqa: SIM118
+        if missing := [name for name in model.names if name not in columns]:
+            raise InputError(f"the draws have no column {missing[0]!r}")
+        draws = _stacked([columns.pop(name)[..., None] for name in model.names], "columns")[..., 0]
+        if draws.ndim == 2 and draws.size:
+            return _grouped(draws.T, columns, "the table")
+        source = np.moveaxis(draws, 0, -1)
     draws = _numbers(source, "draws")
     if draws.ndim == 1 and model.ndim == 1:
         draws = draws[:, None]
@@ -88,25 +100,27 @@ def _read_file(path: str | PathLike, model: Model) -> np.ndarray:
     if draws.shape[1] != model.ndim:
         raise InputError(f"{path} has {draws.shape[1]} unnamed columns, but the model has {model.ndim} parameters")
 
-    def column(*spellings: str) -> np.ndarray:
-        for name in (name for name in spellings if name not in model.names):
-            try:
-                table = read_table(path, [*model.names, name])
-            except InputError:
-                continue
-            if table.shape[1] > model.ndim:
-                return table[:, -1]
-        return np.zeros(len(draws))
+    columns = {}
+    for name in (name for name in GROUPING if name not in model.names):
+        with suppress(InputError):
+            if (table := read_table(path, [*model.names, name])).shape[1] > model.ndim:
+                columns[name] = table[:, -1]
+    return _grouped(draws, columns, str(path))
 
-    if np.ptp(column("weight", "weights", "log_weight")) != 0:
-        raise InputError(f"{path} holds weighted draws: resample them to equal weights first")
-    replica, walker = column("replica", "chain"), column("walker")
+
+def _grouped(draws: np.ndarray, columns: dict[str, np.ndarray], place: str) -> np.ndarray:
+    def column(spellings: tuple[str, ...]) -> np.ndarray:
+        return next((columns[name] for name in spellings if name in columns), np.zeros(len(draws)))
+
+    if np.ptp(column(WEIGHT)) != 0:
+        raise InputError(f"{place} holds weighted draws: resample them to equal weights first")
+    replica, walker = column(REPLICA), column(WALKER)
     return _stacked(
         [
-            _stacked([draws[mine & (walker == each)] for each in np.unique(walker[mine])], f"walkers in {path}")
+            _stacked([draws[mine & (walker == each)] for each in np.unique(walker[mine])], f"walkers in {place}")
             for mine in (replica == each for each in np.unique(replica))
         ],
-        f"replicas in {path}",
+        f"replicas in {place}",
     )
 
 

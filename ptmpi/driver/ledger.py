@@ -52,7 +52,10 @@ def check_unchanged(saved: Points, setup: Setup) -> None:
         old, new, again = (getattr(points, what) for points in (saved, first, second))
         # Log densities have no units. Another CPU rounds them differently, and a noisy one differs from itself.
         noise = np.abs(new - again)
-        allowed = 1e-5 + 1e-10 * np.abs(old) + 10 * noise[np.isfinite(noise)].max(initial=0)
+        # A likelihood in single precision, as from JAX or a GPU, rounds far more, and often by the size of its batch.
+        is_single = all(np.array_equal(values, values.astype(np.float32)) for values in (old, new))
+        absolute, relative = (1e-3, 1e-5) if is_single else (1e-5, 1e-10)
+        allowed = absolute + relative * np.abs(old) + 10 * noise[np.isfinite(noise)].max(initial=0)
         for row in np.flatnonzero(~(np.abs(new - old) <= allowed)):
             point = named_point(setup.model.names, setup.model.to_parameters(saved.x[[row]])[0])
             raise InputError(

@@ -1,6 +1,5 @@
 """The user's own starting points: given outright, in a file, or as the last state of an earlier run."""
 
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +9,12 @@ import numpy as np
 from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
-from ptmpi.driver.position import Position
 from ptmpi.errors import InputError
 from ptmpi.model import Model
 from ptmpi.model.bounds import read_point
 from ptmpi.model.names import named_point
 from ptmpi.storage import open_run
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
 from ptmpi.tables import read_table
 
 
@@ -29,16 +28,25 @@ class Origin(NamedTuple):
 
 
 def read_origin(start: Any, model: Model) -> Origin:
+    if isinstance(start, str | PathLike) and Path(start).is_dir():
+        return _last_state(Path(start), model)
+    parameters = read_start(start, model)
+    return Origin(model.to_positions(parameters), Layout(1, len(parameters)), np.ones(1))
+
+
+def read_start(start: Any, model: Model) -> np.ndarray:
+    """The parameters of the points given outright or in a file, a row each."""
     if isinstance(start, str | PathLike):
-        if Path(start).is_dir():
-            return _last_state(Path(start), model)
         start = read_table(Path(start), model.names)
+    if hasattr(start, "iterrows"):
+        start = [row for _, row in start.iterrows()]
     if isinstance(start, np.ndarray) and start.shape == (model.ndim, 1):
         start = start[:, 0]
     several = isinstance(start, list | tuple | np.ndarray) and np.iterable(start) and len(start) > 0
-    several = several and isinstance(start[0], list | tuple | np.ndarray | Mapping)
-    parameters = np.array([read_point(point, model.names, "start") for point in (start if several else [start])])
-    return Origin(model.to_positions(parameters), Layout(1, len(parameters)), np.ones(1))
+    several = several and np.iterable(start[0]) and not isinstance(start[0], str)
+    # So that `result.best` will do.
+    spare = (LOG_LIKELIHOOD, LOG_PRIOR, *model.extras)
+    return np.array([read_point(point, model.names, "start", spare) for point in (start if several else [start])])
 
 
 def _last_state(folder: Path, model: Model) -> Origin:
@@ -48,11 +56,10 @@ def _last_state(folder: Path, model: Model) -> Origin:
         raise InputError(f"start: the run in {folder} has parameters {info.parameters}, not {list(model.names)}")
     if ("position_0" in info.notes) != model.from_cube:
         raise InputError(f"start: only one of this model and the run in {folder} has a unit-cube prior")
-    position = Position(**state["position"])
-    if not position.chains:
+    if info.stage == "search":
         raise InputError(f"start: the run in {folder} has no walkers yet")
     x = state["walkers"][:, [info.parameters.index(name) for name in model.names]]
-    return Origin(x, position.layout, np.array(info.betas), is_run=True)
+    return Origin(x, Layout(len(info.betas), info.replicas, info.cold_walkers), np.array(info.betas), is_run=True)
 
 
 def evaluate_start(x: np.ndarray, setup: Setup) -> Points:

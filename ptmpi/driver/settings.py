@@ -2,19 +2,22 @@
 
 import json
 import secrets
+import zlib
 from collections.abc import Iterator
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ptmpi.driver.options import RunOptions
+from ptmpi.driver.origin import read_start
 from ptmpi.driver.sampler import Sampler
 from ptmpi.errors import InputError
 from ptmpi.model import Model
 
-KEPT_OPTIONS = ("warmup", "thin", "replicas", "keep_hot", "init", "start")
+KEPT_OPTIONS = ("warmup", "thin", "replicas", "keep_hot", "init")
+SHOWN_STARTS = 8
 
 
 def as_json(value: Any) -> Any:
@@ -35,9 +38,7 @@ def as_json(value: Any) -> Any:
 def settings_of(model: Model, sampler: Sampler, options: RunOptions, saved: dict[str, Any] | None) -> dict[str, Any]:
     """Raises if they differ from those `saved`. A seed left open is the saved one, or else a new one."""
     run = {name: getattr(options, name) for name in KEPT_OPTIONS}
-    if isinstance(run["start"], str | PathLike):
-        # By name alone, so that a project may move.
-        run["start"] = Path(fspath(run["start"]))
+    run["start"] = _start_setting(options.start, model, saved)
     run["seed"] = options.seed if options.seed is not None else saved["run"]["seed"] if saved else secrets.randbits(32)
     settings = as_json({"model": model.describe(), "sampler": {"name": sampler.name, **sampler.options}, "run": run})
     for key, old, new in _differences("", saved or settings, settings):
@@ -46,6 +47,20 @@ def settings_of(model: Model, sampler: Sampler, options: RunOptions, saved: dict
             "Choose another output folder, or overwrite this one"
         )
     return settings
+
+
+def _start_setting(start: Any, model: Model, saved: dict[str, Any] | None) -> Any:
+    """The points themselves, however they were given. An earlier run goes by its name, so that a project may move."""
+    if start is None:
+        return None
+    if isinstance(start, str | PathLike):
+        if Path(start).is_dir():
+            return Path(start)
+        if not Path(start).exists() and saved and saved["run"].get("start") is not None:
+            # It was needed only at the beginning.
+            return saved["run"]["start"]
+    points = read_start(start, model)
+    return points if len(points) <= SHOWN_STARTS else f"{len(points)} points of checksum {zlib.crc32(points.tobytes())}"
 
 
 def _differences(key: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ptmpi.errors import InputError
 from ptmpi.model import Model
-from ptmpi.model.bounds import read_point
+from ptmpi.model.bounds import is_labelled, read_point
 from ptmpi.tables import read_table
 
 
@@ -24,7 +24,13 @@ class Given:
         source = self._source
         if isinstance(source, str | PathLike):
             source = read_table(Path(source), model.names)
-        elif isinstance(source, dict):
+        elif hasattr(source, "iterrows") and is_labelled(source):
+            rows = {label: read_point(row, model.names, what) for label, row in source.iterrows()}
+            # Rows without labels are in the order of the columns.
+            labels = list(rows if set(rows) == set(model.names) else source.keys())
+            source = np.array(list(rows.values()))
+            source = source[[labels.index(name) for name in model.names]] if len(rows) == model.ndim else source
+        elif is_labelled(source):
             source = read_point(source, model.names, what)
         try:
             self._values = np.array(source, float)

@@ -31,9 +31,15 @@ def _read_pair(name: str, pair: Any) -> tuple[float, float]:
     return low, high
 
 
-def read_point(point: Any, names: Sequence[str], what: str) -> np.ndarray:
-    """From values in order or by name."""
-    if isinstance(point, Mapping):
+def is_labelled(values: Any) -> bool:
+    """A dict, or the like of a pandas Series with text for its index."""
+    return isinstance(values, Mapping) or (hasattr(values, "keys") and any(isinstance(k, str) for k in values.keys()))  # noqa: SIM118
+
+
+def read_point(point: Any, names: Sequence[str], what: str, spare: Sequence[str] = ()) -> np.ndarray:
+    """From values in order or by name. Those named in `spare` are ignored."""
+    if is_labelled(point):
+        point = {name: point[name] for name in point.keys() if name not in spare}  # noqa: SIM118
         columns_of(point, names, what)
         if missing := [name for name in names if name not in point]:
             raise InputError(f"{what} has no value for {missing[0]!r}")
