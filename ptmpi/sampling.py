@@ -29,6 +29,8 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
     docs/config.md lists the options, which are those of [run] in a config.
     """
     sampler, run_options = _checked(model, sampler, options)
+    # The likelihood may change directory.
+    folder = run_options.output and run_options.output.expanduser().absolute()
     ranks = connect(run_options.comm, run_options.ranks_per_call)
     with (
         ranks.guard(),
@@ -47,7 +49,7 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
     if status == "paused" and ranks.launched:
         # So that a batch script does not go on to analyse half a run.
         raise SystemExit(EXIT_PAUSED)
-    return load(run_options.output) if run_options.output else Result(in_memory)
+    return load(folder) if folder else Result(in_memory)
 
 
 def _outcome(info: Any, memory: Store | None, _: Spread) -> tuple[str, Any]:
@@ -67,7 +69,7 @@ def _checked(model: Model, sampler: str | Sampler, options: dict[str, Any]) -> t
     run_options = validate(RunOptions, options, "run option")
     check_evidence_methods(run_options.evidence)
     if not isinstance(sampler, Sampler):
-        sampler = samplers.build(sampler)
+        sampler = samplers.build(getattr(sampler, "__name__", sampler))
     sampler = sampler.suited_to(model)
     sampler.bind_parts(model)
     return sampler, run_options

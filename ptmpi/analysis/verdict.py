@@ -61,7 +61,8 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     varying = {column: measured for column, measured in mixing.items() if not isnan(measured.ess)}
     if len(selection.scans) < MIN_SCANS:
         reached = 0.0
-        faults.append((f"The run is too short: it has kept {len(selection.scans)} scans. Run it longer.", 8.0))
+        kept = f"{len(selection.scans)} of the {MIN_SCANS} scans that a verdict needs"
+        faults.append((f"The run is too short: it has kept {kept}. Run it longer.", 8.0))
     elif stuck := _stuck_parameter(selection, varying):
         reached = 0.0
         faults.append((f"The run is stuck: {stuck} never changed. Check the start and the widths.", DEFAULT_GROWTH))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ptmpi.analysis.summary import headline
 from ptmpi.analysis.text import printable
 from ptmpi.cli.config import Config, read_config
 from ptmpi.driver.plan import Plan
@@ -36,6 +37,9 @@ def run(config: Path, changes: list[str], output: Path | None, overwrite: bool) 
         return EXIT_PAUSED
     if is_root():
         print(result.summary())
+        if not result.converged:
+            # The summary's first lines will have left the screen.
+            print(f"\n{headline(result)} The summary opens with the reasons.")
     return 0
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -43,15 +44,22 @@ class Journal:
         place = f" in {self._options.output}" if self._options.output else ""
         action = f"Continuing the run{place} from scan {self._first_scan:,}" if self._saved else f"New run{place}"
         blas = f"; BLAS threads a rank: {threads}" if threads else ""
-        return f"{action}: sampler {self._director.sampler.name}, seed {self._settings['run']['seed']}{blas}"
+        line = f"{action}: sampler {self._director.sampler.name}, seed {self._settings['run']['seed']}{blas}"
+        if self._saved and self._saved.warmup_cut_short:
+            line += "\nIts first budget cut warm-up short, which more draws cannot mend. To start again, overwrite it."
+        return line
 
     def farewell(self, info: RunInfo, reason: str | None) -> str:
         if self._nothing_was_left:
+            if added := info.evidence.keys() - self.recorded_evidence.keys():
+                return f"This run had already finished. Added its evidence by {', '.join(sorted(added))}."
             return "This run had already finished: nothing to do. Raise draws, ess or max_evaluations to extend it."
         if info.status == "paused":
             advice = " The same command continues the run." if self._options.output else ""
             return f"Paused ({reason or 'a signal'}) after {info.evaluations:,} evaluations.{advice}"
-        return f"Finished by {info.stopped_by} after {info.evaluations:,} evaluations and {info.elapsed:,.1f} s."
+        line = f"Finished by {info.stopped_by} after {info.evaluations:,} evaluations and {info.elapsed:,.1f} s."
+        missed = info.warmup_cut_short or (self._stops.ess and info.stopped_by != "ess")
+        return f"{line} It fell short of its aim: read the summary's verdict." if missed else line
 
     def info(self) -> RunInfo:
         model, director, options = self._model, self._director, self._options
@@ -129,10 +137,15 @@ class Journal:
         info = self.info()
         info.status, info.stopped_by, info.evidence = "finished", stop, evidence
         if self._nothing_was_left and self._saved:
-            info = self._saved
+            info = replace(self._saved, evidence=self._saved.evidence | evidence)
         self._log_nans()
         self._store.finish(info, self._director.save())
         return info
+
+    @property
+    def recorded_evidence(self) -> dict[str, Any]:
+        """The estimates that an earlier job made from these very draws."""
+        return self._saved.evidence if self._saved and self._nothing_was_left else {}
 
     @property
     def _nothing_was_left(self) -> bool:

@@ -161,9 +161,9 @@ class Driver:
             return None
         if self.stops.ess and self.kept_scans >= position.next_check:
             self._gather_state()
-            converged, shortfall = self.ranks.lead(self._assess)
-            if converged:
-                return "ess"
+            stop, shortfall = self.ranks.lead(self._assess)
+            if stop:
+                return stop
             position.next_check = self.stops.next_check(self.kept_scans, shortfall)
         return self.stops.reached(self.kept_scans * position.cold_walkers, position.evaluations)
 
@@ -255,10 +255,12 @@ class Driver:
         position.next_check = self.stops.first_check(position.layout)
         self.director.restart_counts()
 
-    def _assess(self, _: Spread) -> tuple[bool, float]:
-        verdict = assess(self.store.read(self.journal.info()), self.stops.ess)
-        return verdict.converged, verdict.shortfall
+    def _assess(self, _: Spread) -> tuple[str | None, float]:
+        info = self.journal.info()
+        verdict = assess(self.store.read(info), self.stops.ess)
+        return self.stops.judged(verdict, info), verdict.shortfall
 
     def _estimate_evidence(self, spread: Spread) -> dict[str, Any]:
         setup, run = self.director.setup(spread, self.random, counted=False), self.store.read(self.journal.info())
-        return record_evidence(run, self.options.evidence, setup.model, lambda x: setup.evaluate(x).log_likelihood)
+        methods = [method for method in self.options.evidence if method not in self.journal.recorded_evidence]
+        return record_evidence(run, methods, setup.model, lambda x: setup.evaluate(x).log_likelihood)

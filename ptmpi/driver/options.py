@@ -45,6 +45,11 @@ class RunOptions(Options):
     def _seconds(cls, value: Any) -> Any:
         return parse_duration(value) if isinstance(value, str) else value
 
+    @field_validator("evidence", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
     @field_validator("checkpoint_every")
     @classmethod
     def _scans_or_duration(cls, value: int | str | None) -> int | str | None:

@@ -3,16 +3,19 @@
 from dataclasses import asdict, dataclass
 from math import ceil, inf
 
+from ptmpi.analysis.verdict import Verdict
 from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Goal
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.position import Position
+from ptmpi.storage import RunInfo
 
 DEFAULT_ESS = 4000
 # A run that stops by `ess` alone gives up after this many evaluations, or this many a parameter if that is more.
 EVALUATION_CAP = 20_000_000
 EVALUATION_CAP_PER_PARAMETER = 500_000
 FIRST_CHECK_SCANS = 200
+STUCK_SCANS = 1000
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ class Stops:
         if self.max_evaluations and evaluations >= self.max_evaluations and draws:
             return "max_evaluations"
         return None
+
+    def judged(self, verdict: Verdict, info: RunInfo) -> str | None:
+        """The stop that a verdict tells. A run does not go on for the sake of a fault that no more draws can mend."""
+        if verdict.converged or (info.warmup_cut_short and verdict.ess >= (self.ess or inf)):
+            return "ess"
+        return "lack of movement" if verdict.ess == 0 and info.scans >= STUCK_SCANS else None
 
     def share_done(self, position: Position, kept_scans: int) -> float:
         """How much of sampling is over, by the nearest stop; for `ess`, if the next check passes."""

@@ -85,8 +85,8 @@ class FolderStore(Store):
 
     def finish(self, info: RunInfo, state: State) -> None:
         last = self._commit.info
-        outcome = (self.scans, info.status, info.stops)
-        if last is None or (self._commit.scans, last.status, last.stops) != outcome:
+        outcome = (self.scans, info.status, info.stops, set(info.evidence))
+        if last is None or (self._commit.scans, last.status, last.stops, set(last.evidence)) != outcome:
             self.checkpoint(info, state)
         elif self._result.exists() and checkpoint.read_commit(self._result).number == self._commit.number:
             return
