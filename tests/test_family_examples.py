@@ -1,6 +1,5 @@
-"""The samplers' pages in the manual, and their examples in configs/."""
+"""The samplers' examples in configs/."""
 
-import re
 import runpy
 
 import numpy as np
@@ -12,14 +11,6 @@ import ptmpi
 from ptmpi.cli.config import read_config
 
 CONFIGS = ROOT / "configs"
-
-
-@pytest.mark.parametrize("page", ["samplers.md", "extending.md", "migrating.md"])
-def test_the_manual_s_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert examples
-    for example in examples:
-        exec(example, {})
 
 
 def run(name, **options):

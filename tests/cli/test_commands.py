@@ -1,7 +1,6 @@
 import json
 import re
 import runpy
-import shutil
 import sys
 from argparse import _SubParsersAction
 from itertools import permutations
@@ -268,15 +267,3 @@ def test_the_reference_names_every_key_and_option():
     for name, parser in commands.items():
         expected += [f"ptmpi {name}", *set(parser._option_string_actions) - {"-h", "--help"}]
     assert [word for word in expected if word not in manual] == []
-
-
-@pytest.mark.parametrize("page", ["quickstart.md", "config.md"])
-def test_the_configs_in_the_manual_are_valid(command, project, page):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    shutil.copy(CONFIGS / "two_modes.py", project)
-    (project / "line.py").write_text(next((text for kind, text in blocks if kind == "python"), ""))
-    configs = [text for kind, text in blocks if kind == "toml"]
-    assert configs
-    for text in configs:
-        (project / "example.toml").write_text(text)
-        assert command("check", "example.toml")[0] == 0

@@ -1,10 +1,8 @@
 """Each form of prior, through the whole engine, against its closed-form evidence and mean."""
 
-import re
 
 import numpy as np
 import pytest
-from launching import ROOT
 from scipy import special, stats
 
 import ptmpi
@@ -55,10 +53,3 @@ def test_evidence_and_mean(case):
     assert result.log_evidence == pytest.approx(log_evidence, abs=4 * result.log_evidence_error)
     first = result["x0"]
     assert abs(first.mean() - mean) < 4 * first.std() / np.sqrt(result.verdict.ess)
-
-
-def test_the_manuals_models_can_be_evaluated():
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL):
-        exec(example, names := {})
-        model = names["model"]
-        assert np.isfinite(model.evaluate(model.draw_prior(3, np.random.default_rng(0))).log_likelihood).all()

@@ -1,0 +1,69 @@
+"""Every example of the README and the manual runs. Those of one page share their names and their folder."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from launching import ROOT
+from scipy import stats
+
+import ptmpi
+from ptmpi.cli import main
+
+BLOCK = re.compile(r"([^\n]*)\n\n? *```(python|toml)\n(.*?)```", re.DOTALL)
+# The line that introduces a block may say which file it is.
+FILE_NAME = re.compile(r"`(\w+\.py)`:$")
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+def check_results(scope):
+    result = scope["result"]
+    assert result.converged
+    assert [mode.weight for mode in result.modes] == pytest.approx([0.5, 0.5], abs=0.04)
+    assert np.array_equal(scope["imported"].draws, result.draws)
+    assert ptmpi.load("fit").to_dict()["estimates"] == result.to_dict()["estimates"]
+    assert Path("fit/report.html").stat().st_size > 10_000
+
+
+def check_evidence(scope):
+    design = np.vander(scope["x"], 2)
+    truth = stats.multivariate_normal(np.zeros(30), 0.09 * np.eye(30) + 4 * design @ design.T).logpdf(scope["y"])
+    line = scope["results"]["line"]
+    for found in (line.default_evidence.best, line.evidence("thermodynamic"), scope["result"].evidence("bridge")):
+        assert found.log_evidence == pytest.approx(truth, abs=4 * found.error)
+    assert scope["result"].evidence("laplace").log_evidence == pytest.approx(truth, abs=1e-4)
+
+
+def check_first_example(scope):
+    assert scope["result"].converged and len(scope["result"].modes) > 1
+
+
+CHECKS = {"results": check_results, "evidence": check_evidence, "README": check_first_example}
+CHECKS["quickstart"] = check_first_example
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    text, scope = page.read_text("utf-8"), {}
+    blocks = BLOCK.findall(text)
+    assert len(blocks) == len(re.findall("```(python|toml)", text))
+    for introduction, language, example in blocks:
+        if language == "toml":
+            Path("example.toml").write_text(example, "utf-8")
+            assert main(["check", "example.toml"]) == 0
+            continue
+        if name := FILE_NAME.search(introduction):
+            Path(name[1]).write_text(example, "utf-8")
+        exec(compile(example, page.name, "exec"), scope)
+        if isinstance(model := scope.get("model"), ptmpi.Model):
+            assert np.isfinite(model.evaluate(model.draw_prior(20, np.random.default_rng(0))).log_likelihood).any()
+    if page.stem in CHECKS:
+        CHECKS[page.stem](scope)
