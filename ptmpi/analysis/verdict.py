@@ -24,6 +24,8 @@ R_HAT_FALSE_ALARMS = 0.002
 # A chain that wanders off without bound has an effective size of two to four, however long it runs.
 MIN_HOT_ESS_PER_REPLICA = 5
 LADDER_VALUES = 2**18
+# The least that the second half must hold, and by how much a first draw must lie below it, to be called a straggler.
+STRAGGLER_SCANS, STRAGGLER_NATS = 32, 20.0
 # Where a failed check gives no measure of the length needed.
 DEFAULT_GROWTH = 2.0
 
@@ -39,6 +41,8 @@ class Verdict:
     ess: float
     reasons: list[str]
     shortfall: float
+    # No number of further draws mends this.
+    warmup_failed: bool = False
 
 
 def assess(run: StoredRun, ess: float | None = None) -> Verdict:
@@ -58,6 +62,10 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     faults: list[Fault] = []
     if info.warmup_cut_short:
         faults.append(("Warm-up was cut short, so modes may be missing. Start again with a larger budget.", 1.0))
+    if late := _scans_of_stragglers(selection):
+        advice = f"Leave them out with result.subset(warmup={late}), or start again with a longer `warmup`."
+        faults.append((f"Some walkers were still far from the posterior when the first draws were kept. {advice}", 1.0))
+    warmup_failed = bool(faults)
     varying = {column: measured for column, measured in mixing.items() if not isnan(measured.ess)}
     if len(selection.scans) < MIN_SCANS:
         reached = 0.0
@@ -76,7 +84,24 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         advice = "A mode may be missing or misweighted. Run longer, and compare another seed."
         faults.append((f"Two estimates of the log evidence disagree: {both}. {advice}", DEFAULT_GROWTH))
     shortfall = max((growth for _, growth in faults), default=1.0)
-    return Verdict(not faults, reached, [reason for reason, _ in faults], shortfall)
+    return Verdict(not faults, reached, [reason for reason, _ in faults], shortfall, warmup_failed)
+
+
+def _scans_of_stragglers(selection: Selection) -> int:
+    """For how long the run began with draws far below all of its second half; 0 if it did not.
+
+    They can be too few for any statistic of ranks to notice, and still spoil means and standard deviations.
+    """
+    half = len(selection.scans) // 2
+    if half < STRAGGLER_SCANS:
+        return 0
+    later = selection.part(slice(half, None)).thinned(LADDER_VALUES).read(LOG_LIKELIHOOD)
+    floor = later.min() - max(STRAGGLER_NATS, np.median(later) - later.min())
+    if not selection.part(slice(1)).read(LOG_LIKELIHOOD).min() < floor:
+        return 0
+    pieces = selection.part(slice(half)).pieces()
+    lowest = np.concatenate([piece.read(LOG_LIKELIHOOD).min(axis=(0, 1)) for piece in pieces])
+    return min(half, 2 * (int(np.flatnonzero(lowest < floor)[-1]) + 1))
 
 
 def _stuck_parameter(selection: Selection, varying: dict[str, Mixing]) -> str | None:

@@ -256,9 +256,8 @@ class Driver:
         self.director.restart_counts()
 
     def _assess(self, _: Spread) -> tuple[str | None, float]:
-        info = self.journal.info()
-        verdict = assess(self.store.read(info), self.stops.ess)
-        return self.stops.judged(verdict, info), verdict.shortfall
+        verdict = assess(self.store.read(self.journal.info()), self.stops.ess)
+        return self.stops.judged(verdict, self.kept_scans), verdict.shortfall
 
     def _estimate_evidence(self, spread: Spread) -> dict[str, Any]:
         setup, run = self.director.setup(spread, self.random, counted=False), self.store.read(self.journal.info())

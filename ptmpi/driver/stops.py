@@ -8,7 +8,6 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Goal
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.position import Position
-from ptmpi.storage import RunInfo
 
 DEFAULT_ESS = 4000
 # A run that stops by `ess` alone gives up after this many evaluations, or this many a parameter if that is more.
@@ -44,11 +43,11 @@ class Stops:
             return "max_evaluations"
         return None
 
-    def judged(self, verdict: Verdict, info: RunInfo) -> str | None:
+    def judged(self, verdict: Verdict, kept_scans: int) -> str | None:
         """The stop that a verdict tells. A run does not go on for the sake of a fault that no more draws can mend."""
-        if verdict.converged or (info.warmup_cut_short and verdict.ess >= (self.ess or inf)):
+        if verdict.converged or (verdict.warmup_failed and verdict.ess >= (self.ess or inf)):
             return "ess"
-        return "lack of movement" if verdict.ess == 0 and info.scans >= STUCK_SCANS else None
+        return "lack of movement" if verdict.ess == 0 and kept_scans >= STUCK_SCANS else None
 
     def share_done(self, position: Position, kept_scans: int) -> float:
         """How much of sampling is over, by the nearest stop; for `ess`, if the next check passes."""

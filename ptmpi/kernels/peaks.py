@@ -101,9 +101,11 @@ class PeakStart(Start):
                 rows = (layout.chain == chain) & (layout.replica % len(fits.weight) == mode)
                 mean[rows], step[rows] = fits.mean[mode], step[rows] @ fits.root[mode]
 
-        # A step is halved until it stays on the peak. A walker whose step never does keeps its prior draw.
+        # A step is halved until it stays on the peak. Where a wall bars it, the walker takes the mode itself.
         betas, rows, (centres, copies) = setup.betas[layout.chain], np.arange(layout.walkers), _distinct(mean)
-        lowest = setup.evaluate(centres)[copies].log_density(betas) - 2 * (setup.model.ndim + 2)
+        at_mode = setup.evaluate(centres)[copies]
+        starts.table[at_mode.feasible] = at_mode.table[at_mode.feasible]
+        lowest = at_mode.log_density(betas) - 2 * (setup.model.ndim + 2)
         for halvings in range(START_TRIES):
             tried = setup.evaluate(mean[rows] + step[rows] / 2**halvings)
             high = tried.log_density(betas[rows]) > lowest[rows]
