@@ -32,16 +32,18 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("stand_in", [-1e20, -1e30, np.float32(-1e30), -0.5 * 1e99, -1e300, np.nan_to_num(-np.inf)])
+@pytest.mark.parametrize(
+    "stand_in", [-1e10, -1e20, -1e30, np.float32(-1e30), -0.5 * 1e99, -1e300, np.nan_to_num(-np.inf)]
+)
 def test_a_stand_in_for_minus_infinity_is_taken_for_it(stand_in):
-    values = np.array([stand_in, -1.2345e30, -1e10, -np.inf, np.nan, 0])
+    values = np.array([stand_in, -1.2345e30, -1e12, -np.inf, np.nan, 0])
     found = model(lambda x: values).evaluate(np.zeros((6, 2))).log_likelihood
     assert np.array_equal(found, [-np.inf, *values[1:]], equal_nan=True)
 
 
 def test_a_likelihood_that_is_the_same_everywhere_is_pointed_out():
-    result = ptmpi.sample(model(lambda x: np.full(len(x), -1e10)), ess=400, **QUIET)
-    assert "-1e+10 at every draw" in result.summary()
+    result = ptmpi.sample(model(lambda x: np.full(len(x), -1e6)), ess=400, **QUIET)
+    assert "-1e+06 at every draw" in result.summary()
 
 
 def test_a_huge_constant_only_shifts_the_evidence():
@@ -60,6 +62,20 @@ def test_a_warm_up_cut_short_does_not_keep_an_extension_going_for_ever(capsys):
     result = ptmpi.sample(model(), output="fit", ess=400, max_evaluations=10**6, seed=1)
     assert result.info.stopped_by == "ess" and not result.converged
     assert "cut warm-up short" in capsys.readouterr().err
+
+
+def test_a_few_walkers_that_arrive_late_fail_the_verdict():
+    draws = np.random.default_rng(0).normal(1, 1, (4, 2000, 2))
+    assert ptmpi.Result.from_draws(draws, model()).converged
+    draws[2, :5] = -9
+    result = ptmpi.Result.from_draws(draws, model())
+    assert result.verdict.warmup_failed and "subset(warmup=10)" in result.verdict.reasons[0]
+    assert result.subset(warmup=10).converged
+
+
+def test_walkers_start_near_a_mode_that_lies_on_a_constraint():
+    ordered = ptmpi.Model(normal, [stats.norm(1, 100)] * 2, vectorized=True, constraints=[("x0", "x1")])
+    assert ptmpi.sample(ordered, "lmc", warmup=0, draws=16, **QUIET).log_likelihood.min() > -30
 
 
 def test_an_evidence_method_can_be_added_to_a_finished_run(tmp_path):

@@ -1,5 +1,6 @@
 """The commands that call the model, alone or on every rank of a job: run and check."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,10 +37,10 @@ def run(config: Path, changes: list[str], output: Path | None, overwrite: bool) 
     if result.status == "paused":
         return EXIT_PAUSED
     if is_root():
-        print(result.summary())
-        if not result.converged:
+        print(result.summary(), flush=True)
+        if not result.converged and options.get("progress", True):
             # The summary's first lines will have left the screen.
-            print(f"\n{headline(result)} The summary opens with the reasons.")
+            print(f"\n{headline(result)} The summary opens with the reasons.", file=sys.stderr)
     return 0
 
 
@@ -62,7 +63,10 @@ def _findings(job: Config, found: Plan) -> Iterator[str]:
     yield f"Likelihood: {_duration(found.seconds_per_call)} a point, {'vectorized' if model.vectorized else 'scalar'}"
     if found.gradient_error is not None:
         yield f"Gradient: within {found.gradient_error:.1g} of finite differences, relative to its size"
-    sizes = f"{found.chains:,} chains, {found.replicas:,} replicas, {found.walkers:,} walkers"
+    sizes = ", ".join(
+        f"{count:,} {word}{'s' * (count != 1)}"
+        for count, word in ((found.chains, "chain"), (found.replicas, "replica"), (found.walkers, "walker"))
+    )
     yield f"Sampler: {job.sampler.name}; its first round has {sizes}"
     worthwhile = int(min(found.walkers, max(1, found.walkers * found.seconds_per_call / WORTHWHILE_SECONDS)))
     yield f"Ranks: up to {found.walkers * group:,} have work; at this cost, about {worthwhile * group:,} would pay off"

@@ -16,8 +16,9 @@ FAILURES = (Exception, SystemExit)
 
 def _stand_ins() -> np.ndarray:
     """Numbers that people return in place of -inf: -1e30, half of that from a χ², the lowest float, and so on."""
-    powers = np.array([float(f"-1e{power}") for power in range(20, 309)])
-    doubles = np.concatenate([powers, powers[1:] / 2, [np.finfo(float).min, np.finfo(np.float32).min]])
+    # Between 1e10 and 1e20, true values are coarse enough to hit a power of ten, and still of use.
+    powers = np.array([float(f"-1e{power}") for power in (10, *range(20, 309))])
+    doubles = np.concatenate([powers, powers[2:] / 2, [np.finfo(float).min, np.finfo(np.float32).min]])
     return np.union1d(doubles, doubles[doubles >= np.finfo(np.float32).min].astype(np.float32))
 
 
@@ -64,6 +65,8 @@ class UserFunction:
     def log_values(self, points: np.ndarray, comm: Any = None) -> np.ndarray:
         """As a call, for a function whose first column is a log density."""
         table = self(points, comm)
+        if not (np.abs(table[:, 0]) >= -STAND_INS[-1]).any():
+            return table
         infinite = table[:, 0] == np.inf
         if infinite.any():
             row = int(infinite.argmax())

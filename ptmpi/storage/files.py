@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from ptmpi.errors import InputError, RunError
 
+CHECKPOINT_NAME, RESULT_NAME = "checkpoint.h5", "run.h5"
 FORMAT = 1
 FORMAT_ATTRIBUTE = "ptmpi_format"
 UNFINISHED_SUFFIX = ".ptmpi-part"
@@ -36,9 +37,10 @@ class ForeignError(InputError):
 
 
 def damaged(path: Path, why: object) -> DamagedError:
-    return DamagedError(
-        f"{path} is damaged ({why}). Nothing was changed. Restore it from a backup, or start afresh with overwrite."
-    )
+    advice = "Restore it from a backup, or start afresh with overwrite."
+    if path.name == CHECKPOINT_NAME and path.with_name(RESULT_NAME).exists():
+        advice += f" Or remove it, to go back to the run as it last finished, in {RESULT_NAME}."
+    return DamagedError(f"{path} is damaged ({why}). Nothing was changed. {advice}")
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from ptmpi.storage.checkpoint import Commit, State
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.run import DRAW_TYPE, LADDER_TYPES, TILE_VALUES, Key, StoredRun
 
-NAME = "run.h5"
+NAME = files.RESULT_NAME
 _COLD_DIMENSIONS = ("chain", "draw")
 _HOT_DIMENSIONS = ("hot_chain", "chain", "draw")
 _LADDER_DIMENSIONS = ("ladder_chain", "replica", "scan")

@@ -13,11 +13,11 @@ import numpy as np
 from ptmpi.errors import InputError
 from ptmpi.storage import checkpoint, files, folded, segments
 from ptmpi.storage.checkpoint import Commit, State
+from ptmpi.storage.files import CHECKPOINT_NAME
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.lock import LOCK_NAME
 from ptmpi.storage.run import Key, Piece, StoredRun
 
-CHECKPOINT_NAME = "checkpoint.h5"
 # How long a reader waits for the first checkpoint of a job that has just claimed the folder.
 _START_SECONDS = 5.0
 _ATTEMPTS = 5

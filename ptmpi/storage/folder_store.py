@@ -14,7 +14,8 @@ from ptmpi.errors import InputError
 from ptmpi.ranks import Ranks
 from ptmpi.storage import checkpoint, files, folded, logs, segments
 from ptmpi.storage.checkpoint import Commit, State
-from ptmpi.storage.folder_run import CHECKPOINT_NAME, FolderRun
+from ptmpi.storage.files import CHECKPOINT_NAME
+from ptmpi.storage.folder_run import FolderRun
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.lock import FolderLock
 from ptmpi.storage.store import Batch, Store
