@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ptmpi.core.layout import Layout
-from ptmpi.core.points import Points, Walkers
+from ptmpi.core.parts import ScanReport
+from ptmpi.core.points import Walkers
 from ptmpi.core.randomness import Randomness
 from ptmpi.core.target import Target
 from ptmpi.errors import LikelihoodError
@@ -87,20 +88,20 @@ class Ensemble:
         totals = gathered.take(self._rank_rows, axis=0).sum(axis=0).astype(int).tolist()
         return Scalars(columns[0], columns[1], columns[2], *totals)
 
-    def share_moves(self, before: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Points, Points, Points]:
-        """Every walker's move, acceptance and its probability, and its points before, as proposed and after."""
-        outcome, walkers = self._outcome, self.walkers
+    def share_scan(self, number: int, before: np.ndarray, betas: np.ndarray, swap_chance: np.ndarray) -> ScanReport:
+        """Tell every rank what all walkers did. `before` is this rank's table from before the move."""
+        outcome, width = self._outcome, self._target.width
         probability = outcome.accepted if outcome.log_ratio is None else np.exp(np.minimum(outcome.log_ratio, 0))
+        offered = self.walkers if outcome.proposed is None else outcome.proposed
         scalars = [self._scalars[:-1, 1:], np.fmax(probability, 0.0)[self._owned]]
-        tables = [
-            before,
-            (walkers if outcome.proposed is None else outcome.proposed).table[self._owned],
-            self.owned.table,
-        ]
+        tables = [before, offered.table[self._owned], self.owned.table]
         shared = self._ranks.allgather(np.column_stack(scalars + tables), self.ownership.counts)
-        width = self._target.width
+        move, accepted, probability = shared[:, :3].T
         old, proposed, new = (self._target.points(shared[:, 3 + i * width : 3 + (i + 1) * width]) for i in range(3))
-        return shared[:, 0], shared[:, 1] > 0, shared[:, 2], old, proposed, new
+        moved, accepted = move != RESTED, accepted > 0
+        return ScanReport(
+            number, self.layout, betas, moved, move, accepted, probability, old, proposed, new, swap_chance
+        )
 
     def swap(self, source: np.ndarray) -> None:
         self._ranks.permute(self.owned.table, source, self.ownership)

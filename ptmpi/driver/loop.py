@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ptmpi.analysis import assess, record_evidence
-from ptmpi.core.parts import ScanReport, Tuner, walk
+from ptmpi.core.parts import Tuner, walk
 from ptmpi.core.randomness import Randomness
 from ptmpi.core.target import Target
 from ptmpi.driver.director import Director, Spread
-from ptmpi.driver.ensemble import RESTED, Ensemble, Scalars
+from ptmpi.driver.ensemble import Ensemble, Scalars
 from ptmpi.driver.history import snapshot_is_due
 from ptmpi.driver.interrupts import Interrupts
 from ptmpi.driver.journal import Journal
@@ -109,7 +109,7 @@ class Driver:
         position.round_cost += int(evaluations) - position.evaluations
         position.scan, position.evaluations, self.paused = position.scan + 1, int(evaluations), bool(pause)
         if position.tuning and snapshot_is_due(position, layout.walkers * self.target.width):
-            self.director.history += [table] if (table := ensemble.gather()) is not None else []
+            self._take_snapshot()
         if checkpoint and not pause:
             self._gather_state()
             if self.ranks.is_root:
@@ -133,12 +133,15 @@ class Driver:
         self._orders[PAUSE] = scalars.interrupts
 
     def _tune(self, before: np.ndarray) -> None:
-        move, *moves = self.ensemble.share_moves(before)
-        ladder, layout = self.sampler.ladder, self.ensemble.layout
-        report = ScanReport(self.position.scan, layout, ladder.betas, move != RESTED, move, *moves, self._swap_chance)  # type: ignore[call-arg,arg-type]
+        ladder = self.sampler.ladder
+        report = self.ensemble.share_scan(self.position.scan, before, ladder.betas, self._swap_chance)
         for tuner in self.scan_tuners:
             tuner.after_scan(report)
         self.ensemble.set_betas(ladder.betas)
+
+    def _take_snapshot(self) -> None:
+        if (table := self.ensemble.gather()) is not None:
+            self.director.history.append(table)
 
     def _record(self, keep: bool) -> None:
         if keep and self.recorder:

@@ -32,9 +32,10 @@ def describe_ownership(layout: Layout, ranks: int) -> list[str]:
 
 class Progress:
     def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
+        # A windowed program has no standard error.
+        self._enabled = enabled = enabled and sys.stderr is not None
         self._bar: Any = None
-        self._interval = BAR_SECONDS if sys.stderr.isatty() else FIRST_LINE_SECONDS
+        self._interval = BAR_SECONDS if enabled and sys.stderr.isatty() else FIRST_LINE_SECONDS
         self._due = monotonic() + self._interval if enabled else float("inf")
         # The time, evaluations and share done from which rates are measured.
         self._since: tuple[float, int, float] | None = None

@@ -84,7 +84,8 @@ class FitTuner(Tuner):
     def _blocks(self, report: RoundReport, old: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, State]:
         chart, fits = self.proposal.chart, {}
         for chain in np.unique(old):
-            x, first_half = _some_draws(report, chain, BLOCK_DRAWS // (3 if chain else 1), rng)
+            held = len(report.history) * report.layout.replicas * (1 if chain else report.layout.cold_walkers)
+            x, first_half = _some_draws(report, chain, min(BLOCK_DRAWS // (3 if chain else 1), 2 * held + 50), rng)
             u = chart.forward(x)[0]
             if chain == 0:
                 pairs = pair_up(u)
