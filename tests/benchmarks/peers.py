@@ -154,7 +154,7 @@ def run_ptmcmcsampler(problem: Problem, seed: int, max_evaluations: int) -> Outc
         given["logp_grad"] = lambda x: (problem.log_prior(x[None])[0], problem.log_prior_gradient(x[None])[0])
         # NUTS alone, which tunes its step until `burn`. The stored chain must not wait for a full block.
         steps = dict.fromkeys(["SCAMweight", "AMweight", "DEweight", "MALAweight", "HMCweight"], 0)
-        steps |= {"burn": 500, "thin": 1, "isave": 50, "covUpdate": 100_000}
+        steps |= {"burn": 500, "thin": 1, "isave": 50, "covUpdate": 500}
     if problem.groups:
         given["groups"] = [np.arange(problem.ndim), *map(np.array, problem.groups)]
     with TemporaryDirectory() as folder, suppress(BudgetSpent):
