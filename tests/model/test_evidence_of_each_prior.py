@@ -1,6 +1,5 @@
 """Each form of prior, through the whole engine, against its closed-form evidence and mean."""
 
-
 import numpy as np
 import pytest
 from scipy import special, stats
