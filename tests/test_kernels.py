@@ -11,6 +11,7 @@ from scipy import stats
 from ptmpi import Jump, Model, Sampler, samplers
 from ptmpi.core.parts import walk
 from ptmpi.kernels.delayed_rejection import DelayedRejection
+from ptmpi.kernels.fitted import fit
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
 from ptmpi.kernels.random_walk import RandomWalk
@@ -54,7 +55,7 @@ def always_screened(sampler):
 KERNELS = {
     "normal walk": (lambda: tempered("parallel"), 300),
     "Student walk": (lambda: tempered("rwmh", step="student", adapt=False, scale=0.4), 300),
-    "uniform walk": (lambda: tempered("rwmh", step="uniform", adapt=False), 300),
+    "uniform walk": (lambda: tempered("rwmh", step="uniform", adapt=False, widths=3 * np.array(WIDTHS)), 700),
     "adaptive and fixed walk": (lambda: tempered("apt", fixed_share=0.3), 300),
     "independent normal": (lambda: tempered("imh", step="normal", widths=WIDTHS), 300),
     "independent Student": (lambda: tempered("imh", widths=WIDTHS), 200),
@@ -65,7 +66,7 @@ KERNELS = {
     "Langevin": (lambda: tempered("lmc"), 300),
     "Hamiltonian": (lambda: tempered("lmc", max_leaps=5), 200),
     "jumps": (lambda: tempered("parallel", jumps=JUMPS), 250),
-    "poor surrogate": (lambda: always_screened(tempered("rwmh", adapt=False, surrogate="model")), 1000),
+    "poor surrogate": (lambda: always_screened(tempered("rwmh", adapt=False, surrogate="model", widths=WIDTHS)), 1000),
     "fitted surrogate": (lambda: tempered("parallel", surrogate="fitted"), 400),
     "auto": (lambda: samplers.auto(chains=3, groups=[["lower", "upper"]], surrogate="none"), 60),
 }
@@ -104,13 +105,18 @@ def test_the_screens_above_are_in_use():
         assert rig_of(name).kernel.screen.state["trusted"][:2].all()
 
 
-def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components():
-    def is_bent(rig):
-        fit = rig.kernel.proposal.state["cold"]
-        return fit["bend"] and fit["mixture"]["mean"].shape[1] > 2
+def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monkeypatch):
+    def always_wins(task, _, growth):
+        """A plain mixture of many components may well fit this posterior as closely."""
+        warped = best_warped(task, -np.inf, growth)
+        return warped and warped._replace(score=np.inf)
 
-    rigs = (Rig(samplers.auto(chains=4), curved(), warmup=warmup, replicas=8) for warmup in (100, 60, 150, 250, 400))
-    assert_exact(next(filter(is_bent, rigs)), 6, unused=("neck", "blocks"))
+    best_warped = fit._best_warped
+    monkeypatch.setattr(fit, "_best_warped", always_wins)
+    rig = Rig(samplers.auto(chains=4), curved(), warmup=100, replicas=8)
+    cold = rig.kernel.proposal.state["cold"]
+    assert cold["bend"] and cold["mixture"]["mean"].shape[1] > 2
+    assert_exact(rig, 6, unused=("neck", "blocks"))
 
 
 def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs():
