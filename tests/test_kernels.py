@@ -113,7 +113,7 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monke
 
     best_warped = fit._best_warped
     monkeypatch.setattr(fit, "_best_warped", always_wins)
-    rig = Rig(samplers.auto(chains=4), curved(), warmup=100, replicas=8)
+    rig = Rig(samplers.auto(chains=4), curved(), warmup=250, replicas=8)
     cold = rig.kernel.proposal.state["cold"]
     assert cold["bend"] and cold["mixture"]["mean"].shape[1] > 2
     assert_exact(rig, 6, unused=("neck", "blocks"))

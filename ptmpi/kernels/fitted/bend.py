@@ -61,7 +61,7 @@ class Bend(NamedTuple):
 
 
 def _inputs(s: np.ndarray) -> np.ndarray:
-    """The coordinates, their absolute values (which allow a change of slope) and 1."""
+    """The coordinates, their absolute values (which let a log scale change its slope) and 1."""
     ndim = s.shape[-1]
     inputs = np.ones((*s.shape[:-1], 2 * ndim + 1))
     np.abs(np.clip(s, -REACH, REACH, out=inputs[..., :ndim]), out=inputs[..., ndim:-1])
@@ -112,16 +112,20 @@ class _Terms:
         self.means = self.values.mean(axis=1)
         self.values -= self.means[:, None]
         self.gram, self.earlier = self.values @ self.values.T / self.count, self.right % ndim < columns[:, None]
-        self.least_share = max(0.03, 40 / self.count)
+        # What chance alone explains, in draws that repeat and follow on from each other.
+        self.chance_share = 80 / len(np.unique(s[:, 0]))
+        self.least_share = max(0.03, self.chance_share)
+        # Over a short range an absolute value passes for a square, and then misleads beyond it.
+        self.shifting = self.earlier & (self.right < ndim)
 
     def fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
         """The last four fields of a Bend."""
         s, ndim = self.s, self.s.shape[1]
-        shift, offset = self._regress(s, self.earlier, self.least_share), np.zeros(2 * ndim)
+        shift, offset = self._regress(s, self.shifting, self.least_share), np.zeros(2 * ndim)
         single = self.earlier & ((self.left == self.one) | (self.left == self.right))
         for remaining in range(REWEIGHTINGS, -1, -1):
             residuals = s - self.values.T @ shift - offset[:ndim]
-            log_scale = self._regress(_log_square(residuals), single, max(0.008, 25 / self.count)) / 2
+            log_scale = self._regress(_log_square(residuals), single, max(0.008, self.chance_share)) / 2
             if not (remaining and log_scale.any()):
                 break
             self._reweight(shift, offset, residuals, log_scale)
@@ -149,7 +153,7 @@ class _Terms:
         weights /= weights.sum(axis=0)
         promise = (self.values @ (weights * residuals[:, columns])) ** 2 / (self.values**2 @ weights)
         for column, weight, promising in zip(columns, weights.T, promise.T, strict=True):
-            allowed = self.earlier[column]
+            allowed = self.shifting[column]
             tried = np.union1d(np.flatnonzero(shift[:, column]), np.argsort(-promising * allowed)[:4])
             tried = tried[allowed[tried]]
             table = np.vstack([self.values[tried], self.s[:, column]])
