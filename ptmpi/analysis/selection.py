@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptmpi.storage.info import RunInfo
+from ptmpi.storage.info import RunInfo, position_names
 
 if TYPE_CHECKING:
     from ptmpi.storage import StoredRun
@@ -21,7 +21,7 @@ SAMPLE_VALUES = 2**22
 
 def position_columns(info: RunInfo) -> list[str]:
     """Where a run under a unit-cube transform keeps its points of the cube."""
-    return [f"position_{index}" for index in range(len(info.parameters))]
+    return position_names(len(info.parameters))
 
 
 @dataclass(frozen=True)

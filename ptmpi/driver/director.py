@@ -1,8 +1,5 @@
 """What rank 0 does before the first round and between rounds: search, tune, and lay the walkers out."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 import numpy as np
 
 from ptmpi.core.layout import Layout
@@ -18,9 +15,9 @@ from ptmpi.driver.origin import Origin, evaluate_start, read_origin
 from ptmpi.driver.position import Position
 from ptmpi.driver.sampler import Sampler
 from ptmpi.errors import InputError
+from ptmpi.ranks.single import Spread
 from ptmpi.tempering.starts import nearest_walkers
 
-Spread = Callable[[Callable[[Any, Any], Any], Sequence[Any]], list[Any]]
 # About what it costs to send out a batch and to collect it.
 SPREAD_SECONDS = 3e-4
 # With fewer, a rank often has only proposals that fall outside the prior, or waits on another's one long call.

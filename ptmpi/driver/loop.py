@@ -10,7 +10,7 @@ from ptmpi.analysis import assess, record_evidence
 from ptmpi.core.parts import Tuner, walk
 from ptmpi.core.randomness import Randomness
 from ptmpi.core.target import Target
-from ptmpi.driver.director import Director, Spread
+from ptmpi.driver.director import Director
 from ptmpi.driver.ensemble import Ensemble, Scalars
 from ptmpi.driver.history import snapshot_is_due
 from ptmpi.driver.interrupts import Interrupts
@@ -24,6 +24,7 @@ from ptmpi.driver.settings import settings_of
 from ptmpi.driver.stops import Stops
 from ptmpi.model import Model
 from ptmpi.ranks import Ranks
+from ptmpi.ranks.single import Spread
 from ptmpi.storage import RunInfo, Store
 from ptmpi.tempering.swaps import NO_PAIRS, Turn
 

@@ -14,7 +14,7 @@ from ptmpi.model import Model
 from ptmpi.model.bounds import read_point
 from ptmpi.model.names import named_point
 from ptmpi.storage import open_run
-from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, position_names
 from ptmpi.tables import read_table
 
 
@@ -54,7 +54,7 @@ def _last_state(folder: Path, model: Model) -> Origin:
     info, state = run.info, run.state()
     if sorted(info.parameters) != sorted(model.names):
         raise InputError(f"start: the run in {folder} has parameters {info.parameters}, not {list(model.names)}")
-    if ("position_0" in info.notes) != model.from_cube:
+    if (position_names(1)[0] in info.notes) != model.from_cube:
         raise InputError(f"start: only one of this model and the run in {folder} has a unit-cube prior")
     if info.stage == "search":
         raise InputError(f"start: the run in {folder} has no walkers yet")

@@ -9,12 +9,13 @@ from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
 from ptmpi.core.randomness import Randomness
 from ptmpi.core.target import Target
-from ptmpi.driver.director import Director, Spread
+from ptmpi.driver.director import Director
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.stops import Stops
 from ptmpi.model import Model
 from ptmpi.ranks import Ranks
+from ptmpi.ranks.single import Spread
 
 
 class Plan(NamedTuple):

@@ -8,6 +8,7 @@ from ptmpi.driver.coordinator import Coordinator
 from ptmpi.driver.ensemble import Ensemble
 from ptmpi.model import Model
 from ptmpi.storage import Batch, Store
+from ptmpi.storage.info import position_names
 
 BATCH_VALUES = 2**20
 LONGEST_LOG_STRIDE = 256
@@ -16,7 +17,7 @@ WARMUP_COLUMNS = ["round", "scans", "evaluations", "chain", "beta", "log_likelih
 
 def position_notes(model: Model) -> list[str]:
     """Columns for the positions, where the parameters do not give them back."""
-    return [f"position_{column}" for column in range(model.ndim)] if model.from_cube else []
+    return position_names(model.ndim) if model.from_cube else []
 
 
 class Recorder:

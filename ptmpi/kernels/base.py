@@ -10,6 +10,8 @@ from ptmpi.core.points import Points, Walkers
 from ptmpi.core.target import Target
 from ptmpi.model import Model
 
+GOLDEN_STRIDE = 0.6180339887498949
+
 
 class Outcome(NamedTuple):
     """What a step did to each walker."""
@@ -57,10 +59,15 @@ def accept(walkers: Walkers, proposed: Points, log_ratio: np.ndarray, purpose: s
     return Outcome(accepted, log_ratio, proposed)
 
 
-def take_turns(weights: np.ndarray, scan: int, stride: float = 0.6180339887498949) -> int:
-    """Whose turn a scan is. An irrational stride spreads the turns more evenly than chance would."""
+def _turn_at(weights: np.ndarray, place: float) -> int:
+    """Whose share holds a place in [0, 1), when the weights are laid end to end."""
     edges = np.cumsum(weights)
-    return int(np.searchsorted(edges, scan * stride % 1 * edges[-1], side="right"))
+    return int(np.searchsorted(edges, place * edges[-1], side="right"))
+
+
+def take_turns(weights: np.ndarray, scan: int) -> int:
+    """Whose turn a scan is. An irrational stride spreads the turns more evenly than chance would."""
+    return _turn_at(weights, scan * GOLDEN_STRIDE % 1)
 
 
 class Cycle(Kernel):
@@ -85,9 +92,7 @@ class Cycle(Kernel):
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         # By chance, for a fixed pattern could fall into step with that of a kernel within.
-        edges = np.cumsum(self.state["weights"])
-        chance = walkers.random.shared(f"cycle of {len(self.moves)}").random()
-        turn = int(np.searchsorted(edges, chance * edges[-1], side="right"))
+        turn = _turn_at(self.state["weights"], walkers.random.shared(f"cycle of {len(self.moves)}").random())
         kernel = self.kernels[turn]
         outcome = kernel.step(walkers, target)
         move = outcome.move + kernel.first_move - self.first_move

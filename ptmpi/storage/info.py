@@ -18,6 +18,11 @@ PRIOR_MOVE = "prior"
 NECK_MOVE = "neck"
 
 
+def position_names(ndim: int) -> list[str]:
+    """The notes that hold a draw's point of the unit cube, under a prior that is a transform of it."""
+    return [f"position_{column}" for column in range(ndim)]
+
+
 @dataclass
 class RunInfo:
     """Counts of moves, swaps and round trips cover the current round of warm-up, or all scans since warm-up."""

@@ -152,7 +152,8 @@ def _best_warped(task: FitTask, plain_score: float, growth: tuple[int, float]) -
             data = Folded(z, fold)
             single = data.single()
             score = data.score(single) + log_jacobian[fold == FOLDS - 1].mean()
-            candidates += [_Warped(score, warp, single, data)] * bool(score > plain_score - 0.5)
+            if score > plain_score - 0.5:
+                candidates.append(_Warped(score, warp, single, data))
     if not candidates:
         return None
     score, warp, single, data = max(candidates, key=lambda candidate: candidate.score)
