@@ -64,3 +64,25 @@ def test_one_purpose_cannot_serve_twice_in_a_scan():
         random.normal("step")
     random.source.start_scan(1)
     assert not np.intersect1d(first, random.uniform("step")).size
+
+
+def numbers_by_scan(scans, first=0, stop=3):
+    """As (scan, walker, use), in a run of so few walkers that numbers are drawn for spans of scans."""
+    random, rows = WalkerRandomness(Randomness(5), "all", first, stop), []
+    random.source.walkers = 3
+    for scan in scans:
+        random.source.start_scan(scan)
+        changing = random.uniform("changing", 1 + scan % 2)[:, 0]
+        rows.append(np.column_stack([random.uniform("step", 7), random.chi_square("tail", 3), changing]))
+    return np.array(rows)
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(st.sets(st.integers(0, 149), min_size=1).map(sorted), st.integers(0, 2))
+def test_a_scan_gets_the_same_numbers_whichever_scans_came_before(scans, walker):
+    assert np.array_equal(numbers_by_scan(scans, walker, walker + 1), numbers_by_scan(range(150))[scans, walker, None])
+
+
+def test_no_number_of_a_span_serves_twice():
+    numbers = numbers_by_scan(range(300))
+    assert len(np.unique(numbers)) == numbers.size

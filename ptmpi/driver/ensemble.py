@@ -38,6 +38,7 @@ class Ensemble:
         rows = range(first, stop if mine.stop > mine.start else first)
         offset = first * layout.replicas
         held = target.points(table[offset : rows.stop * layout.replicas].copy())
+        random.walkers = layout.walkers
         self.walkers = Walkers(held, layout, rows, random)
         self._owned = slice(mine.start - offset, mine.stop - offset)
         self.owned = held[self._owned]
