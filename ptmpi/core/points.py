@@ -16,23 +16,28 @@ class Points:
     """
 
     def __init__(self, table: np.ndarray, ndim: int, extras: int) -> None:
-        self.table = table
+        self.table, self.ndim, self._extras = table, ndim, extras
         self.x = table[..., :ndim]
         self.log_likelihood = table[..., ndim]
         self.log_prior = table[..., ndim + 1]
-        self.extras = table[..., ndim + 2 : ndim + 2 + extras]
-        self.surrogate = table[..., ndim + 2 + extras]
-        self.gradient = table[..., ndim + 3 + extras :]
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __getitem__(self, index: Any) -> "Points":
-        return Points(self.table[index], self.ndim, self.extras.shape[-1])
+        return Points(self.table[index], self.ndim, self._extras)
 
     @property
-    def ndim(self) -> int:
-        return self.x.shape[-1]
+    def extras(self) -> np.ndarray:
+        return self.table[..., self.ndim + 2 : self.ndim + 2 + self._extras]
+
+    @property
+    def surrogate(self) -> np.ndarray:
+        return self.table[..., self.ndim + 2 + self._extras]
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.table[..., self.ndim + 3 + self._extras :]
 
     @property
     def feasible(self) -> np.ndarray:
