@@ -53,9 +53,8 @@ class Space(ABC):
         inside = parameters >= self._least
         inside &= parameters <= self._most
         # Reducing short rows is slow; this is several times faster where few values are outside.
-        rows = np.ones(len(inside), bool)
-        rows[np.flatnonzero(~inside) // inside.shape[1]] = False
-        return rows
+        outside = (~inside).ravel().nonzero()[0]
+        return np.bincount(outside // inside.shape[1], minlength=len(inside)) == 0
 
     def spread_integers(self, parameters: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Turn drawn parameters into drawn positions, in place."""
