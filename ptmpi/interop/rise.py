@@ -15,7 +15,7 @@ from ptmpi.errors import InputError
 from ptmpi.interop.errors import renamed_errors
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.model import Model
-from ptmpi.model.names import numbered_names
+from ptmpi.model.names import read_names
 from ptmpi.sampling import sample
 from ptmpi.validation import unknown
 
@@ -100,7 +100,7 @@ def _model(target: Callable, x0: Any, lb: Any, ub: Any, constraints: Any, surrog
     start, low, high = (np.ravel(values) for values in (x0, lb, ub))
     if not len(start) == len(low) == len(high):
         raise InputError(f"x0, lb and ub must be of one length, not {len(start)}, {len(low)} and {len(high)}")
-    names, pairs = numbered_names(len(start)), np.atleast_2d([] if constraints is None else constraints)
+    names, pairs = read_names(len(start)), np.atleast_2d([] if constraints is None else constraints)
     if pairs.size and (pairs.shape[1:] != (2,) or not np.isin(pairs, range(len(names))).all()):
         raise InputError(f"constraints must be rows [a, b] of indices from 0 to {len(names) - 1}, not {constraints!r}")
     return Model.from_log_posterior(

@@ -1,6 +1,6 @@
 """Bounds and points as users give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,16 @@ from ptmpi.errors import InputError
 from ptmpi.model.names import columns_of
 
 
+def as_pairs(bounds: Any) -> Any:
+    """Lists those of `zip(low, high)` and of `scipy.optimize.Bounds`, and leaves other forms as they are."""
+    if hasattr(bounds, "lb"):
+        bounds = zip(bounds.lb, bounds.ub, strict=True)
+    return list(bounds) if isinstance(bounds, Iterator) else bounds
+
+
 def read_bounds(bounds: Any, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """From pairs in order or by name. None, or a name left out, is unbounded."""
+    bounds = as_pairs(bounds)
     if bounds is None or isinstance(bounds, Mapping):
         columns_of(bounds or (), names, "bounds")
         bounds = [(bounds or {}).get(name, (None, None)) for name in names]

@@ -10,9 +10,9 @@ from ptmpi.model.calls import Convention, UserFunction
 from ptmpi.model.constraints import Constrained
 from ptmpi.model.independent import Independent
 from ptmpi.model.marginal import read_marginal
-from ptmpi.model.names import as_names, check_columns, check_count, mask_of, named_point, numbered_names
+from ptmpi.model.names import as_names, check_columns, mask_of, named_point, read_names
 from ptmpi.model.ordering import read_ordering
-from ptmpi.model.reference import reference_priors
+from ptmpi.model.reference import Reference
 from ptmpi.model.returns import Columns, ValueAndMore
 from ptmpi.model.space import Space
 from ptmpi.model.user_priors import Prior
@@ -70,7 +70,7 @@ class Model:
                 raise InputError(f"{self.names[column]!r} is periodic, so its prior needs two finite bounds")
         self.log_scaled, self.log_origin = space.log_scaled & ~self.periodic, space.log_origin
         self.start: np.ndarray | None = None
-        self._is_posterior = False
+        self.reference: Reference | None = None
 
         self.vectorized = bool(vectorized)
         self.has_gradient = gradient is not None and gradient is not False
@@ -97,7 +97,7 @@ class Model:
         log_posterior: Callable,
         bounds: Any = None,
         *,
-        names: Iterable[str] | None = None,
+        names: Iterable[str] | int | None = None,
         start: Any = None,
         scale: Any = None,
         **options: Any,
@@ -108,9 +108,9 @@ class Model:
         normalised reference: flat between finite bounds, else a Student-t about `start` of width `scale` (by default
         ten times the start's size). `options` are those of `Model`; a gradient or a surrogate is that of f.
         """
-        priors, point = reference_priors(bounds, names, start, scale)
-        model = cls(log_posterior, priors, **options)
-        model.start, model._is_posterior = point, True
+        reference = Reference(bounds, names, start, scale)
+        model = cls(log_posterior, reference.priors, **options)
+        model.start, model.reference = reference.start, reference
         return model
 
     def __repr__(self) -> str:
@@ -149,11 +149,16 @@ class Model:
             raise InputError(f"integer parameters need whole numbers, not {point}")
         return self._space.to_positions(parameters)
 
-    def evaluate(self, x: np.ndarray, gradient: bool = False, comm: Any = None) -> Evaluation:
-        """At positions inside the prior. NaN passes through, but for the gradient, where 0 stands in for it."""
+    def evaluate(
+        self, x: np.ndarray, gradient: bool = False, comm: Any = None, log_prior: np.ndarray | None = None
+    ) -> Evaluation:
+        """At positions inside the prior. NaN passes through, but for the gradient, where 0 stands in for it.
+
+        A caller that has their `log_prior` may give it, to spare computing it again.
+        """
         parameters = self._space.to_parameters(x)
         table = self._likelihood.log_values(parameters, comm)
-        values = self._less_reference(np.ascontiguousarray(table[:, 0]), x)
+        values = self._less_reference(np.ascontiguousarray(table[:, 0]), x, log_prior)
         extras = table[:, self._first_extra :].copy() if self.extras else None
         if not (gradient and self.has_gradient):
             return Evaluation(values, extras, None)
@@ -163,7 +168,7 @@ class Model:
             slopes[feasible] = self._gradient(parameters[feasible], comm)
         else:
             slopes[feasible] = table[feasible, 1 : self._first_extra]
-        if self._is_posterior:
+        if self.reference:
             slopes[feasible] -= self.log_prior_gradient(x[feasible])
         slopes[:, self.integer] = 0
         return Evaluation(values, extras, _finite(slopes))
@@ -173,8 +178,10 @@ class Model:
             raise InputError("the model has no surrogate")
         return self._less_reference(self._surrogate.log_values(self._space.to_parameters(x))[:, 0], x)
 
-    def _less_reference(self, values: np.ndarray, x: np.ndarray) -> np.ndarray:
-        return values - self.log_prior(x) if self._is_posterior else values
+    def _less_reference(self, values: np.ndarray, x: np.ndarray, log_prior: np.ndarray | None = None) -> np.ndarray:
+        if not self.reference:
+            return values
+        return values - (self.log_prior(x) if log_prior is None else log_prior)
 
     def in_progress(self) -> tuple[Hashable, np.ndarray] | None:
         """The call under way, for a watching thread: a token that differs between calls, and its parameters."""
@@ -199,7 +206,7 @@ class Model:
             "extras": list(self.extras),
             "gradient": self.has_gradient,
             "surrogate": self.has_surrogate,
-            "log_posterior": self._is_posterior,
+            "log_posterior": self.reference is not None,
         }
 
 
@@ -213,11 +220,13 @@ def _read_priors(priors: Any) -> Space:
     if isinstance(priors, Prior):
         return priors.space
     if isinstance(priors, list | tuple):
-        priors = dict(zip(numbered_names(len(priors)), priors, strict=True))
+        priors = dict(zip(read_names(len(priors)), priors, strict=True))
     if not isinstance(priors, Mapping):
-        raise InputError(f"priors must be a dict of scipy distributions by name, or a ptmpi.Prior, not {priors!r}")
-    check_count(len(priors))
-    names = as_names(priors, "the keys of priors")
+        raise InputError(
+            "priors must be a dict of scipy distributions by name, or a ptmpi.Prior such as "
+            f"Prior.from_unit_cube(transform, names), not {priors!r}"
+        )
+    names = read_names(priors, "the keys of priors")
     return Independent(names, [read_marginal(name, priors[name]) for name in names])
 
 

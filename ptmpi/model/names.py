@@ -23,6 +23,8 @@ def as_names(names: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
         return (names,)
     if not isinstance(names, Iterable):
         raise InputError(f"{what} must be a list of names, not {names!r}")
+    if isinstance(names, set | frozenset):
+        raise InputError(f"{what} must be a list of names, not the set {names!r}, which has no order")
     found = tuple(names)
     for name in found:
         if not isinstance(name, str) or not name.strip() or "\0" in name:
@@ -30,9 +32,14 @@ def as_names(names: str | Iterable[str] | None, what: str) -> tuple[str, ...]:
     return tuple(map(str, found))
 
 
-def numbered_names(count: int) -> tuple[str, ...]:
-    check_count(count)
-    return tuple(f"x{column}" for column in range(count))
+def read_names(names: Iterable[str] | int, what: str = "names") -> tuple[str, ...]:
+    """Those of all the parameters. A number of them stands for x0, x1, …"""
+    if isinstance(names, int | np.integer):
+        check_count(int(names))
+        return tuple(f"x{column}" for column in range(names))
+    found = as_names(names, what)
+    check_count(len(found))
+    return found
 
 
 def check_count(count: int) -> None:
@@ -69,6 +76,7 @@ def columns_of(chosen: Iterable[str], names: Sequence[str], what: str) -> list[i
 
 def mask_of(chosen: str | Iterable[str] | None, names: Sequence[str], what: str) -> np.ndarray:
     mask = np.zeros(len(names), bool)
+    chosen = list(chosen) if isinstance(chosen, set | frozenset) else chosen
     mask[columns_of(as_names(chosen, what), names, what)] = True
     return mask
 

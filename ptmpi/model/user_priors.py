@@ -9,7 +9,7 @@ import numpy as np
 from ptmpi.errors import InputError, LikelihoodError
 from ptmpi.model.bounds import read_bounds
 from ptmpi.model.calls import FAILURES, Convention, UserFunction
-from ptmpi.model.names import as_names, check_count, mask_of, named_point, numbered_names
+from ptmpi.model.names import mask_of, named_point, read_names
 from ptmpi.model.returns import Columns, WrongReturn, as_table
 from ptmpi.model.space import Space, central_difference
 
@@ -36,7 +36,7 @@ class Prior:
         integer: Iterable[str] = (),
         vectorized: bool = False,
     ) -> None:
-        self.space: Space = Joint(log_density, draw, Convention(_read_names(names), vectorized), bounds, integer)
+        self.space: Space = Joint(log_density, draw, Convention(read_names(names), vectorized), bounds, integer)
 
     @classmethod
     def from_unit_cube(
@@ -52,14 +52,8 @@ class Prior:
         `inverse` maps parameters back to the cube. Without it, a given start is found by bisection.
         """
         prior = cls.__new__(cls)
-        prior.space = Cube(transform, inverse, Convention(_read_names(names), vectorized))
+        prior.space = Cube(transform, inverse, Convention(read_names(names), vectorized))
         return prior
-
-
-def _read_names(names: Iterable[str] | int) -> tuple[str, ...]:
-    found = numbered_names(names) if isinstance(names, int) else as_names(names, "names")
-    check_count(len(found))
-    return found
 
 
 class Joint(Space):

@@ -1,0 +1,33 @@
+"""Faults of a model that show only once walkers have found the posterior."""
+
+import numpy as np
+
+from ptmpi.core.parts import RoundReport, Setup
+from ptmpi.core.points import Points
+from ptmpi.errors import InputError
+from ptmpi.model.names import named_point
+
+# A difference in the log likelihood that is too small to matter, and the rounding of single precision.
+HARMLESS_NATS, ROUNDING = 0.3, 1e-5
+
+
+def check_model(report: RoundReport, setup: Setup) -> None:
+    cold = report.history[-1, report.layout.of_chain(0)]
+    if setup.model.vectorized:
+        _check_alone(cold, setup)
+    if setup.model.reference and report.betas[-1] == 0:
+        setup.model.reference.check_reach(cold.x)
+
+
+def _check_alone(cold: Points, setup: Setup) -> None:
+    """A sum that lacks its axis mixes the points of a batch, and can still give draws that pass every test."""
+    walker = cold[np.argsort(cold.log_likelihood)[[len(cold) // 2]]]
+    in_batch, alone = walker.log_likelihood[0], setup.evaluate(walker.x).log_likelihood[0]
+    # A solver that shares its steps across the batch may differ a little. A noisy likelihood differs from itself.
+    allowed = HARMLESS_NATS + cold.log_likelihood.std() + ROUNDING * abs(in_batch)
+    if abs(alone - in_batch) > allowed and setup.evaluate(walker.x).log_likelihood[0] == alone:
+        point = named_point(setup.model.names, setup.model.to_parameters(walker.x)[0])
+        raise InputError(
+            f"the log likelihood of a point depends on the others in its batch: at {point} it was {in_batch:.6g} "
+            f"among them and is {alone:.6g} alone. Does a sum, max or any lack its `axis`?"
+        )
