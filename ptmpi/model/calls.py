@@ -24,6 +24,7 @@ def _stand_ins() -> np.ndarray:
 
 # Taken at face value, they would be a plateau that holds the hot chains and that no ladder can bridge.
 STAND_INS = _stand_ins()
+HIGHEST_STAND_IN = float(STAND_INS[-1])
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,13 @@ class UserFunction:
     def log_values(self, points: np.ndarray, comm: Any = None) -> np.ndarray:
         """As a call, for a function whose first column is a log density."""
         table = self(points, comm)
-        if not (np.abs(table[:, 0]) >= -STAND_INS[-1]).any():
+        if not np.count_nonzero(np.abs(table[:, 0]) >= -HIGHEST_STAND_IN):
             return table
         infinite = table[:, 0] == np.inf
         if infinite.any():
             row = int(infinite.argmax())
             raise LikelihoodError(f"{self.label} returned +inf at {self._point(points, row)}", row)
-        if (low := table[:, 0] <= STAND_INS[-1]).any():
+        if (low := table[:, 0] <= HIGHEST_STAND_IN).any():
             values = table[low, 0]
             table[low, 0] = np.where(STAND_INS[STAND_INS.searchsorted(values)] == values, -np.inf, values)
         return table
@@ -159,6 +160,10 @@ class UserFunction:
     def _failure(self, error: BaseException, points: np.ndarray, row: int | None, first: int = 0) -> LikelihoodError:
         where = f"on a batch of {len(points)} points, the first of them" if row is None else "at"
         message = f"{self.label} raised {error!r} {where} {self._point(points, row or 0)}"
+        # How a function fails that was written for the other convention.
+        if isinstance(error, IndexError | ValueError | TypeError):
+            shape = f"(n, {points.shape[1]})" if self.convention.vectorized else f"({points.shape[1]},)"
+            message += f". With vectorized = {self.convention.vectorized}, it is given an array of shape {shape}"
         return LikelihoodError(message, None if row is None else first + row)
 
     def _point(self, points: np.ndarray, row: int) -> str:

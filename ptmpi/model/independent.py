@@ -12,6 +12,11 @@ from ptmpi.model.marginal import Marginal, frozen
 from ptmpi.model.space import Space, central_difference
 
 
+def _one_if_alike(values: np.ndarray) -> np.ndarray:
+    """Arithmetic with one number is several times faster than with a short row of them."""
+    return values[0] if (values == values[0]).all() else values
+
+
 class _Group:
     """The parameters of one family, with their arguments as arrays."""
 
@@ -30,6 +35,8 @@ class _CommonGroup(_Group):
         super().__init__(columns, marginals)
         self.constant = float(np.sum(self.family.constant(*self.shapes) - np.log(self.scale)))
         self.flat = self.family.kernel is None
+        self.loc, self.scale, *shapes = map(_one_if_alike, (self.loc, self.scale, *self.shapes))
+        self.shapes = tuple(shapes)
 
     @property
     def family(self) -> Any:
@@ -83,19 +90,24 @@ class Independent(Space):
         ]
         self._varying = [group for group in self._groups if not group.flat]
         self._constant = sum(group.constant for group in self._groups)
+        # Without bounds, only infinities and NaN are outside, and the common formulas give no finite term for them.
+        self._needs_bounds = bool(np.isfinite([low, high]).any()) or not by_family.keys() <= FAMILIES.keys()
 
     def subset(self, columns: Sequence[int]) -> "Independent":
         return Independent(tuple(self.names[c] for c in columns), [self.marginals[c] for c in columns])
 
+    @np.errstate(all="ignore")
     def log_density(self, x: np.ndarray) -> np.ndarray:
+        if not len(x):
+            return np.empty(0)
         parameters = self.to_parameters(x)
-        total = np.where(self._inside(parameters), self._constant, -np.inf)
-        if self._varying and len(x):
-            with np.errstate(all="ignore"):
-                for group in self._varying:
-                    # `take` keeps rows contiguous, so that a row's sum does not depend on the number of rows.
-                    total += group.terms(parameters.take(group.columns, axis=1)).sum(axis=1)
-            total[~(total < np.inf)] = -np.inf
+        total: Any = self._constant
+        if self._needs_bounds:
+            total = np.where(self._inside(parameters), total, -np.inf)
+        for group in self._varying:
+            # `take` keeps rows contiguous, so that a row's sum does not depend on the number of rows.
+            total = total + np.add.reduce(group.terms(parameters.take(group.columns, axis=1)), axis=1)
+        total[~np.isfinite(total)] = -np.inf
         return total
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
