@@ -14,9 +14,9 @@ from ptmpi.ranks import Ranks
 from ptmpi.ranks.pool import Calls
 
 
-def call_likelihood(model: Model, x: np.ndarray, gradient: bool, comm: Any) -> Any:
+def call_likelihood(model: Model, x: np.ndarray, gradient: bool, log_prior: np.ndarray | None, comm: Any) -> Any:
     """The call that every rank of a group makes together."""
-    return model.evaluate(x, gradient=gradient, comm=comm)
+    return model.evaluate(x, gradient, comm, log_prior)
 
 
 class Target:
@@ -29,9 +29,11 @@ class Target:
         self.model = model
         self.width = model.ndim * (1 + gradients) + len(model.extras) + 3
         self.seconds = 0.0
-        self._call = partial(ranks.together, partial(call_likelihood, model))
         # The engine ignores floating-point warnings; the user's code keeps the user's settings.
-        self._float_errors: Any = np.geterr()
+        float_errors: Any = np.geterr()
+        self._call = np.errstate(**float_errors)(partial(ranks.together, partial(call_likelihood, model)))
+        self._blank = np.full((1, self.width), np.nan)
+        self.points(self._blank).log_likelihood[:] = -np.inf
         self._evaluations = 0
         self._nans: list[tuple[int, np.ndarray]] = []
         self._calls = 0
@@ -61,10 +63,9 @@ class Target:
 
     def locate(self, x: np.ndarray) -> Points:
         """Points with their log prior only."""
-        points = self.points(np.full((len(x), self.width), np.nan))
+        points = self.points(self._blank.repeat(len(x), axis=0))
         points.x[:] = x = self.model.wrap(x)
         points.log_prior[:] = self.model.log_prior(x)
-        points.log_likelihood[:] = -np.inf
         return points
 
     def complete(self, points: Points, where: np.ndarray | None = None, gradient: bool = False) -> None:
@@ -73,17 +74,21 @@ class Target:
         rows = (inside if where is None else inside & where).nonzero()[0]
         if not len(rows):
             return
-        x = points.x.copy() if len(rows) == len(points) else points.x[rows]
+        x = points.x.copy() if len(rows) == len(inside) else points.x.take(rows, axis=0)
         try:
-            values = self._values(x, gradient) if self.ranks_at_hand == 1 else self._pooled_values(x, gradient)
+            if self._pool and self.ranks_at_hand > 1:
+                values = self._columns_of(self._pool.evaluate(x, gradient))
+            else:
+                values = self._values(x, gradient, points.log_prior[rows])
         except LikelihoodError as error:
             error.row = None if error.row is None else int(rows[error.row])
             raise
         self._evaluations += len(rows)
 
-        if (nan := np.isnan(values.log_likelihood)).any():
+        points.log_likelihood[rows] = values.log_likelihood
+        if np.count_nonzero(nan := np.isnan(values.log_likelihood)):
             self._nans += zip(rows[nan].tolist(), x[nan], strict=True)
-        points.log_likelihood[rows] = np.fmax(values.log_likelihood, -np.inf)
+            points.log_likelihood[rows[nan]] = -np.inf
         if values.extras is not None:
             points.extras[rows] = values.extras
         if gradient and values.gradient is not None:
@@ -101,10 +106,9 @@ class Target:
         self._evaluations, self._nans = 0, []
         return tally
 
-    def _values(self, x: np.ndarray, gradient: bool) -> Evaluation:
+    def _values(self, x: np.ndarray, gradient: bool, log_prior: np.ndarray | None = None) -> Evaluation:
         started = perf_counter()
-        with np.errstate(**self._float_errors):
-            values = self._call(x, gradient)
+        values = self._call(x, gradient, log_prior)
         self.seconds += perf_counter() - started
         self._calls += len(x)
         return values
@@ -115,10 +119,6 @@ class Target:
             if columns is not None and values is not None:
                 columns[:] = values
         return table
-
-    def _pooled_values(self, x: np.ndarray, gradient: bool) -> Evaluation:
-        assert self._pool
-        return self._columns_of(self._pool.evaluate(x, gradient))
 
     def _columns_of(self, table: np.ndarray) -> Evaluation:
         slopes = 1 + len(self.model.extras)

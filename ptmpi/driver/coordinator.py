@@ -7,7 +7,7 @@ import numpy as np
 from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Part
 from ptmpi.core.randomness import Randomness
-from ptmpi.driver.ensemble import Scalars
+from ptmpi.driver.ensemble import RESTED, Scalars
 from ptmpi.tempering.swaps import Turn, swap_log_ratio
 
 
@@ -31,31 +31,34 @@ class Coordinator(Part):
 
     def count_moves(self, layout: Layout, scalars: Scalars) -> None:
         counts = self.state["moves"]
-        cell = ((scalars.move + 1) * layout.chains + layout.chain) * 2 + scalars.accepted
-        counts += np.bincount(cell.astype(np.intp), minlength=counts.size).reshape(counts.shape)
+        cell = np.ravel_multi_index((scalars.move - RESTED, layout.chain, scalars.accepted), counts.shape)
+        counts += np.bincount(cell, minlength=counts.size).reshape(counts.shape)
 
     def decide_swaps(
         self, layout: Layout, turn: Turn, betas: np.ndarray, log_likelihood: np.ndarray, random: Randomness
     ) -> tuple[np.ndarray, np.ndarray]:
         """The walker whose point each walker takes, and by hotter chain the mean chance of the swaps tried."""
         state, ladder = self.state, layout.ladder(random.scan)
-        source, chance = np.arange(layout.walkers), np.full(layout.chains, np.nan)
-        if turn.colder.stop > turn.colder.start:
-            probability = np.exp(np.minimum(swap_log_ratio(turn, betas, log_likelihood[ladder]), 0))
-            swapped = random.shared("swap").random(probability.shape) < probability
-            colder, hotter = ladder[turn.colder][swapped], ladder[turn.hotter][swapped]
-            source[colder], source[hotter] = hotter, colder
+        probability = np.exp(np.minimum(swap_log_ratio(turn, betas, log_likelihood[ladder]), 0))
+        swapped = random.shared("swap").random(probability.shape) < probability
+        colder, hotter = ladder[turn.colder][swapped], ladder[turn.hotter][swapped]
+        source = np.arange(layout.walkers)
+        source[colder], source[hotter] = hotter, colder
 
-            total = probability.sum(axis=1)
-            chance[turn.hotter] = total / layout.replicas
-            state["swap_attempts"][turn.hotter] += layout.replicas
-            state["swap_accepts"][turn.hotter] += swapped.sum(axis=1)
-            state["swap_probability"][turn.hotter] += total
-            state["identity"] = state["identity"][source]
-            state["descending"] = descending = state["descending"][source]
-            state["round_trips"] += descending[ladder[0]]
-            descending[ladder[0]], descending[ladder[-1]] = False, True
+        chance, total = np.full(layout.chains, np.nan), probability.sum(axis=1)
+        chance[turn.hotter] = total / layout.replicas
+        state["swap_attempts"][turn.hotter] += layout.replicas
+        state["swap_accepts"][turn.hotter] += swapped.sum(axis=1)
+        state["swap_probability"][turn.hotter] += total
+        self._follow_walkers(source, ladder[0], ladder[-1])
         return source, chance[1:]
+
+    def _follow_walkers(self, source: np.ndarray, coldest: np.ndarray, hottest: np.ndarray) -> None:
+        state = self.state
+        state["identity"] = state["identity"][source]
+        state["descending"] = descending = state["descending"][source]
+        state["round_trips"] += descending[coldest]
+        descending[coldest], descending[hottest] = False, True
 
     def acceptance(self, moves: tuple[str, ...]) -> dict[str, np.ndarray]:
         counts = self.state["moves"][1:]

@@ -49,6 +49,7 @@ class Ensemble:
         self._scalars = np.zeros((len(self.owned) + 1, 3))
         self._scalar_counts = self.ownership.counts + 1
         self._rank_rows = np.cumsum(self._scalar_counts) - 1
+        self._each_rank = np.ones(ranks.size)
         self._walker_rows = np.delete(np.arange(self._rank_rows[-1] + 1), self._rank_rows)
         self._outcome = Outcome(np.zeros(len(held), bool))
         self._nans: list[tuple[int, np.ndarray]] = []
@@ -60,7 +61,7 @@ class Ensemble:
         """Let the kernel move this rank's walkers of the chains in `moving`."""
         walkers = self.walkers
         walkers.active[:] = self._is_owned if moving is None else self._is_owned & moving[walkers.chain]
-        if not walkers.active.any():
+        if not np.count_nonzero(walkers.active):
             self._outcome = Outcome(walkers.active, move=RESTED)
             return
         try:
@@ -86,8 +87,9 @@ class Ensemble:
         if gathered is None:
             return None
         columns = gathered.take(self._walker_rows, axis=0).T
-        totals = gathered.take(self._rank_rows, axis=0).sum(axis=0).astype(int).tolist()
-        return Scalars(columns[0], columns[1], columns[2], *totals)
+        outcomes = columns[1:].astype(np.intp)
+        totals = self._each_rank.dot(gathered.take(self._rank_rows, axis=0)).tolist()
+        return Scalars(columns[0], outcomes[0], outcomes[1], *map(int, totals))
 
     def share_scan(self, number: int, before: np.ndarray, betas: np.ndarray, swap_chance: np.ndarray) -> ScanReport:
         """Tell every rank what all walkers did. `before` is this rank's table from before the move."""

@@ -26,7 +26,7 @@ from ptmpi.model import Model
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.single import Spread
 from ptmpi.storage import RunInfo, Store
-from ptmpi.tempering.swaps import NO_PAIRS, Turn
+from ptmpi.tempering.swaps import MOVES_ONLY, Turn
 
 # Rank 0's orders after a scan begin with these; then come the swaps' chances, and each walker's source.
 EVALUATIONS, SEND_NANS, CHECKPOINT, PAUSE, FLAGS = range(5)
@@ -89,7 +89,7 @@ class Driver:
         tune = position.tuning and self.scan_tuners
         before = ensemble.owned.table.copy() if tune else None
         self.random.start_scan(position.scan)
-        turn = self.sampler.swaps.plan(layout.chains, self.random) if layout.chains > 1 else Turn(*NO_PAIRS)
+        turn = self.sampler.swaps.plan(layout.chains, self.random) if layout.chains > 1 else MOVES_ONLY
         keep = position.sampling and (position.sampled_scans + 1) % self.options.thin == 0
 
         ensemble.move(self.sampler.kernel, turn.moving)
@@ -100,7 +100,7 @@ class Driver:
         evaluations, send_nans, checkpoint, pause = self._orders[:FLAGS].tolist()
         if before is not None:
             self._tune(before)
-        if turn.colder.stop > turn.colder.start:
+        if turn.has_pairs:
             ensemble.swap(self._source.astype(np.intp))
 
         if send_nans:
@@ -122,11 +122,14 @@ class Driver:
         coordinator, ledger, layout = self.director.coordinator, self.director.ledger, self.ensemble.layout
         coordinator.count_moves(layout, scalars)
         betas, log_likelihood = self.sampler.ladder.betas, scalars.log_likelihood
-        source, self._swap_chance[:] = coordinator.decide_swaps(layout, turn, betas, log_likelihood, self.random)
-        self._source[:] = source
+        if turn.has_pairs:
+            source, self._swap_chance[:] = coordinator.decide_swaps(layout, turn, betas, log_likelihood, self.random)
+            self._source[:], log_likelihood = source, log_likelihood[source]
+        else:
+            self._swap_chance.fill(np.nan)
         if keep and self.recorder:
             ladder = layout.ladder(self.position.scan)
-            self.recorder.keep_ladder(log_likelihood[source[ladder]], coordinator.state["identity"][ladder])
+            self.recorder.keep_ladder(log_likelihood[ladder], coordinator.state["identity"][ladder])
         ledger.state["nans"] += scalars.nans
         self._orders[EVALUATIONS] = self.position.evaluations + scalars.evaluations
         self._orders[SEND_NANS] = scalars.nans and ledger.wants_nans

@@ -51,18 +51,22 @@ def log_target_ratio(walkers: Walkers, proposed: Points) -> np.ndarray:
     return walkers.beta * (proposed.log_likelihood - walkers.log_likelihood) + (proposed.log_prior - walkers.log_prior)
 
 
+def move_to(walkers: Walkers, points: Points, where: np.ndarray) -> None:
+    if len(rows := where.nonzero()[0]):
+        walkers.table[rows] = points.table.take(rows, axis=0)
+
+
 def accept(walkers: Walkers, proposed: Points, log_ratio: np.ndarray, purpose: str = "accept") -> Outcome:
     """The Metropolis-Hastings rule: move each active walker with probability min(1, exp(log_ratio))."""
     accepted = (walkers.random.log_uniform(purpose) < log_ratio) & walkers.active
-    rows = np.flatnonzero(accepted)
-    walkers.table[rows] = proposed.table[rows]
+    move_to(walkers, proposed, accepted)
     return Outcome(accepted, log_ratio, proposed)
 
 
 def _turn_at(weights: np.ndarray, place: float) -> int:
     """Whose share holds a place in [0, 1), when the weights are laid end to end."""
-    edges = np.cumsum(weights)
-    return int(np.searchsorted(edges, place * edges[-1], side="right"))
+    edges = weights.cumsum()
+    return int(edges.searchsorted(place * edges[-1], side="right"))
 
 
 def take_turns(weights: np.ndarray, scan: int) -> int:

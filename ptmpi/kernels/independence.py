@@ -44,11 +44,11 @@ class Independent(RandomWalk):
         noise, centre, scale = self.noise(walkers), self.state["centre"], self.state["scale"][walkers.chain]
         step = self.shaped(walkers, noise)
         # Past half a turn, two steps would lead to one point. NaN is refused.
-        x = np.where(shortest(step.copy(), self.model) == step, centre + step, np.nan)
+        step[shortest(step.copy(), self.model) != step] = np.nan
         white = walkers.transform(shortest(walkers.x - centre, self.model), self.state["inverse"])
-        distances = np.stack([(white**2).sum(axis=1), (noise**2).sum(axis=1) * scale**2], axis=1)
-        log_densities = self.log_density(distances, scale[:, None]) - self.state["log_volume"][walkers.chain, None]
-        return Offer(x, log_densities[:, 0] - log_densities[:, 1], log_densities=log_densities)
+        distances = np.array([(white**2).sum(axis=1), (noise**2).sum(axis=1) * scale**2])
+        log_densities = self.log_density(distances, scale) - self.state["log_volume"][walkers.chain]
+        return Offer(centre + step, log_densities[0] - log_densities[1], log_densities=log_densities.T)
 
     def log_density(self, distances: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
         """At squared distances from the centre, all in units of the root."""

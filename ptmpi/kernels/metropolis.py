@@ -67,7 +67,7 @@ class Metropolis(Kernel):
         target.complete(proposed, wanted)
         # A weight is unknown for an offer that was screened out, and those that pass are no fair sample.
         if offer.log_densities is not None and not (screen and screen.state["trusted"][0]):
-            notes = np.stack([walkers.log_density(), proposed.log_density()], axis=1) - offer.log_densities
+            notes = np.array([walkers.log_density(), proposed.log_density()]).T - offer.log_densities
         outcome = accept(walkers, proposed, log_target_ratio(walkers, proposed) + log_ratio)
         return Outcome(outcome.accepted, outcome.log_ratio, proposed, offer.move, notes)
 

@@ -85,7 +85,7 @@ class RandomWalk(Proposal):
 
     def shaped(self, walkers: Walkers, noise: np.ndarray) -> np.ndarray:
         step = walkers.transform(noise, self.state["root"])
-        step *= self.state["scale"][walkers.chain, None]
+        step *= self.state["scale"][walkers.chain][:, None]
         return step
 
     def moved(self, walkers: Walkers, noise: np.ndarray) -> np.ndarray:

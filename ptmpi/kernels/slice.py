@@ -7,7 +7,7 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Setup, Tuner
 from ptmpi.core.points import Points, Walkers
 from ptmpi.core.target import Target
-from ptmpi.kernels.base import Kernel, Outcome
+from ptmpi.kernels.base import Kernel, Outcome, move_to
 from ptmpi.kernels.given import Given
 from ptmpi.kernels.shapes import centred, chain_draws, change_of_widths, check_room_for_matrices, reshaped, widths_of
 from ptmpi.model import Model
@@ -57,12 +57,13 @@ class Slice(Kernel):
         left, right = -place, 1 - place
         left_steps = np.floor(split * self.max_steps) * line.walkers.active
         right_steps = (self.max_steps - 1 - left_steps) * line.walkers.active
-        while (stepping := left_steps + right_steps > 0).any():
+        while np.count_nonzero(stepping := left_steps + right_steps > 0):
             leftward = left_steps > 0
             inside = line.probe(np.where(leftward, left, right), stepping)[1]
-            left -= inside & leftward
+            grows_left = inside & leftward
+            left -= grows_left
             right += inside & ~leftward
-            left_steps = (left_steps - 1) * (inside & leftward)
+            left_steps = (left_steps - 1) * grows_left
             right_steps = np.where(leftward, right_steps, (right_steps - 1) * inside)
         return left, right
 
@@ -83,11 +84,12 @@ class _Line:
         for attempt in range(MOST_SHRINKS):
             along = left + (right - left) * self.walkers.random.uniform(f"{self.purpose} draw {attempt}")
             points, inside = self.probe(along, searching)
-            self.walkers.table[inside] = points.table[inside]
+            move_to(self.walkers, points, inside)
             searching &= ~inside
-            if not searching.any():
+            if not np.count_nonzero(searching):
                 return
-            left, right = np.where(along < 0, along, left), np.where(along < 0, right, along)
+            leftward = along < 0
+            left, right = np.where(leftward, along, left), np.where(leftward, right, along)
 
 
 @dataclass(eq=False)

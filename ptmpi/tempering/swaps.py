@@ -18,8 +18,12 @@ class Turn(NamedTuple):
     # Which chains move; None for all.
     moving: np.ndarray | None = None
 
+    @property
+    def has_pairs(self) -> bool:
+        return self.colder.stop > self.colder.start
 
-NO_PAIRS = slice(0, 0), slice(0, 0)
+
+MOVES_ONLY = Turn(slice(0, 0), slice(0, 0))
 
 
 def pair(colder: int, hotter: int) -> tuple[slice, slice]:
@@ -55,7 +59,7 @@ class SwapOrMove(SwapScheme):
     def plan(self, chains: int, random: Randomness) -> Turn:
         rng = random.shared("plan")
         if rng.random() >= self.probability:
-            return Turn(*NO_PAIRS)
+            return MOVES_ONLY
         colder = int(rng.integers(chains - 1))
         return Turn(*pair(colder, colder + 1), moving=np.zeros(chains, bool))
 
