@@ -18,6 +18,7 @@ from ptmpi.errors import EXIT_PAUSED, InputError
 from ptmpi.model import Model
 from ptmpi.ranks import connect
 from ptmpi.ranks.single import Spread
+from ptmpi.samplers.registry import OPTION_NAMES
 from ptmpi.storage import Store, open_store
 from ptmpi.validation import validate
 
@@ -66,6 +67,8 @@ def plan(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Plan:
 def _checked(model: Model, sampler: str | Sampler, options: dict[str, Any]) -> tuple[Sampler, RunOptions]:
     if not isinstance(model, Model):
         raise InputError(f"the model must be a ptmpi.Model, not {model!r}")
+    if misplaced := min(options.keys() & OPTION_NAMES, default=None):
+        raise InputError(f"{misplaced!r} is an option of a sampler: pass ptmpi.samplers.NAME({misplaced}=...)")
     run_options = validate(RunOptions, options, "run option")
     check_evidence_methods(run_options.evidence)
     if not isinstance(sampler, Sampler):

@@ -73,7 +73,7 @@ def _parse(lines: list[Line], names: Sequence[str] | None) -> np.ndarray:
 
     if names is not None and (by_label := _labelled(rows(content[: 2 * MAX_PARAMETERS]), names)) is not None:
         return by_label
-    first = next((index for index, (_, cells) in enumerate(rows(content)) if _is_data(cells, names)), None)
+    first = _first_of_data(rows(content), names)
     if first is None:
         raise InputError(f"found no row of numbers; line {content[-1][0]} is {content[-1][1].strip()!r}")
     *titles, top = rows(content[: first + 1])
@@ -87,6 +87,16 @@ def _parse(lines: list[Line], names: Sequence[str] | None) -> np.ndarray:
     body = _rectangular(list(rows(content[first:])))
     filled = [column for column in range(len(top[1])) if any(cells[column] for _, cells in body)]
     return _numbers(body, columns or filled)
+
+
+def _first_of_data(rows: Iterable[Row], names: Sequence[str] | None) -> int | None:
+    """Below a header of all the names, one number is enough: the other columns may hold text."""
+    known, headed = {*map(_key, names or ())}, False
+    for index, (_, cells) in enumerate(rows):
+        if _is_data(cells, names) or (headed and any(_number(cell) is not None for cell in cells)):
+            return index
+        headed |= bool(known) and known <= {*map(_key, cells)}
+    return None
 
 
 def _find_header(
@@ -205,9 +215,12 @@ def _labelled(split: Iterable[Row], names: Sequence[str]) -> np.ndarray | None:
     """Rows that each start with a parameter's name: one value each gives a point; more give a matrix."""
     known = {_key(name) for name in names}
     rows = [(number, [cell for cell in cells if cell != "="]) for number, cells in split]
-    labelled = [row for row in rows if len(row[1]) > 1 and _key(row[1][0]) in known and _is_data(row[1][1:], names)]
-    if not labelled:
+    named = [(number, cells) for number, cells in rows if len(cells) > 1 and _key(cells[0]) in known]
+    sound = {_key(cells[0]) for _, cells in named if _is_data(cells[1:], names)}
+    if not sound:
         return None
+    # A name's only row is its data, even with a slip in it.
+    labelled = [row for row in named if _key(row[1][0]) not in sound or _is_data(row[1][1:], names)]
     order = _match([cells[0] for _, cells in _rectangular(labelled)], names, "row")
     width = len(labelled[0][1])
     columns: Sequence[int] = range(1, width)

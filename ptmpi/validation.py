@@ -43,6 +43,11 @@ def validate(options: type[SomeOptions], values: Mapping[str, Any], what: str) -
         return options(**values)
     except ValidationError as error:
         problems = error.errors()
+    # Our choices are all in lower case.
+    choices = {str(problem["loc"][0]) for problem in problems if problem["type"] == "literal_error"}
+    typed = {name: values[name] for name in choices if isinstance(values[name], str)}
+    if lowered := {name: text.lower() for name, text in typed.items() if text != text.lower()}:
+        return validate(options, {**values, **lowered}, what)
     where = problems[0]["loc"][:1]
     # A value that fits no branch of a union has a complaint from each.
     complaints = dict.fromkeys(

@@ -51,6 +51,13 @@ def test_a_huge_constant_only_shifts_the_evidence():
     assert result.log_evidence + 1e12 == pytest.approx(np.log(2 * np.pi / 400), abs=4 * result.log_evidence_error)
 
 
+def test_an_option_of_the_sampler_and_an_empty_output_are_refused():
+    with pytest.raises(ptmpi.InputError, match=r"ptmpi\.samplers\.NAME\(chains="):
+        ptmpi.sample(model(), chains=4)
+    with pytest.raises(ptmpi.InputError, match="should name a folder"):
+        ptmpi.sample(model(), output="")
+
+
 def test_a_run_that_cannot_move_gives_up():
     result = ptmpi.sample(model(lambda x: np.where((x == 1).all(axis=1), 0, -np.inf)), start=[1, 1], **QUIET)
     assert (result.info.stopped_by, result.converged) == ("lack of movement", False)

@@ -43,7 +43,7 @@ def make_parser() -> ArgumentParser:
             metavar="TABLE.KEY=VALUE",
             help="change one entry of the config, as in run.seed=2; may be repeated",
         )
-    run.add_argument("--output", type=Path, metavar="DIR", help="the run's folder (default: the config's name)")
+    run.add_argument("--output", metavar="DIR", help="the run's folder (default: the config's name)")
     run.add_argument("--overwrite", action="store_true", help="delete the run in that folder and start afresh")
 
     summary = add("summary", "results:summary", "print the verdict, estimates and diagnostics")

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 from ptmpi import samplers
-from ptmpi.cli.document import parse_document
-from ptmpi.cli.model_table import build_model
+from ptmpi.cli.document import Document, parse_document
+from ptmpi.cli.model_table import ModelTable, build_model
 from ptmpi.cli.references import References
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.sampler import Sampler
 from ptmpi.errors import InputError
 from ptmpi.kernels.jumps import Jump
 from ptmpi.model import Model
+from ptmpi.samplers.registry import OPTION_NAMES
 from ptmpi.tables import read_text
 from ptmpi.validation import Options, Positive, validate
 
@@ -39,11 +41,20 @@ def read_config(path: Path, changes: Sequence[str] = ()) -> Config:
     references = References(path.parent)
     try:
         document = parse_document(text, changes)
+        _check_places(document)
         options = _run_options(document["run"], references)
         sampler = _build_sampler(document["sampler"], references)
         return Config(build_model(document, references), sampler, {"output": Path(path.stem), **options})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _check_places(document: Document) -> None:
+    """A line added at the end of the file lands in whichever table is last."""
+    keys = {"run": {*RunOptions.model_fields}, "model": {*ModelTable.model_fields}, "sampler": {"name", *OPTION_NAMES}}
+    for table, home in permutations(keys, 2):
+        if strays := document[table].keys() & keys[home] - keys[table]:
+            raise InputError(f"{min(strays)!r} belongs under [{home}], not [{table}]")
 
 
 def _with_paths(table: dict[str, Any], references: References) -> dict[str, Any]:

@@ -29,10 +29,11 @@ def _one_report() -> Iterator[None]:
         exit_with(error)
 
 
-def run(config: Path, changes: list[str], output: Path | None, overwrite: bool) -> int:
+def run(config: Path, changes: list[str], output: str | None, overwrite: bool) -> int:
     with _one_report():
         job = read_config(config, changes)
-        options = job.options | ({"output": output} if output else {}) | ({"overwrite": True} if overwrite else {})
+        options = job.options | ({} if output is None else {"output": output})
+        options |= {"overwrite": True} if overwrite else {}
         result = sample(job.model, job.sampler, **options)
     if result.status == "paused":
         return EXIT_PAUSED

@@ -1,7 +1,9 @@
 """From the [model], [priors] and [bounds] tables of a config to a Model."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field, StrictBool
 
 from ptmpi.cli.document import Document
@@ -33,6 +35,10 @@ class ModelTable(Options):
     periodic: list[str] | str = Field(default_factory=list)
     extras: list[str] | str = Field(default_factory=list)
     reject: list[str] | str = Field(default_factory=list)
+
+
+class DataTable(Options):
+    columns: Annotated[list[str], Field(min_length=1)] | None = None
 
 
 def build_model(document: Document, references: References) -> Model:
@@ -94,8 +100,13 @@ def _argument(value: Any, references: References) -> Any:
     match value:
         case {"path": str(file), **rest} if not rest:
             return references.path(file)
-        case {"table": str(file), **rest} if not rest:
-            return read_table(references.path(file))
-        case {"table": str(file), "columns": list(columns), **rest} if not rest:
-            return read_table(references.path(file), [str(column) for column in columns])
+        case {"table": str(file), **rest}:
+            return _read_data(references.path(file), validate(DataTable, rest, "table key").columns)
     return value
+
+
+def _read_data(path: Path, columns: list[str] | None) -> np.ndarray:
+    data = read_table(path, columns)
+    if columns and data.shape[1] != len(columns):
+        raise InputError(f"{path} has {data.shape[1]} columns, and no header by which to pick {columns}")
+    return data

@@ -36,7 +36,7 @@ POSITIVE = {"sd", "log_sd", "scale", "shape", "a", "b", "df"}
 def read_prior(name: str, entry: Any) -> Marginal:
     try:
         if not isinstance(entry, dict) or not entry:
-            raise InputError("write a prior as { uniform = [low, high] }")
+            raise InputError("write a prior as { uniform = [low, high] }, and pass a fixed value in [model] args")
         if "scipy" in entry:
             return _from_scipy(name, **entry)
         if len(entry) > 1:
@@ -55,8 +55,8 @@ def _from_family(family: str, given: Any) -> Marginal:
     if family not in FAMILIES:
         raise InputError(f'unknown family {family!r} (others go by scipy = "name"); {suggestion(family, FAMILIES)}')
     names = list(inspect.signature(FAMILIES[family]).parameters)
-    if isinstance(given, dict) and set(given) == set(names):
-        given = [given[name] for name in names]
+    if isinstance(given, dict) and sorted(map(str.lower, given)) == sorted(names):
+        given = [given[key] for key in sorted(given, key=lambda key: names.index(key.lower()))]
     values = given if isinstance(given, list) else [given]
     if len(values) != len(names) or not all(map(_is_number, values)):
         raise InputError(f"{family} takes the numbers [{', '.join(names)}]")

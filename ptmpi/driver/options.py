@@ -40,6 +40,13 @@ class RunOptions(Options):
     ranks_per_call: Count = 1
     comm: Any = None
 
+    @field_validator("output", mode="before")
+    @classmethod
+    def _not_empty(cls, value: Any) -> Any:
+        if isinstance(value, str) and not value.strip():
+            raise ValueError("should name a folder")
+        return value
+
     @field_validator("max_time", "call_timeout", mode="before")
     @classmethod
     def _seconds(cls, value: Any) -> Any:

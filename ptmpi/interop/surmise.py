@@ -7,7 +7,7 @@ from inspect import Parameter, signature
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from ptmpi import samplers
 from ptmpi.analysis import Result
@@ -34,7 +34,7 @@ class Specification(Options):
 
 class WalkSpecification(Specification):
     nBurnSamples: Count
-    stepType: Annotated[Literal["normal", "uniform"], BeforeValidator(lambda text: str(text).lower())]
+    stepType: Literal["normal", "uniform"]
     stepParam: Any = None
 
 

@@ -13,7 +13,8 @@ from ptmpi.samplers.adjustments import with_jumps, with_screen
 from ptmpi.validation import Options, validate
 
 BUILDERS: dict[str, Callable[..., Sampler]] = {}
-
+# The options that any of them takes.
+OPTION_NAMES: set[str] = set()
 
 Numbers = Annotated[Given, BeforeValidator(Given)]
 Jumps = Annotated[list[Jump], BeforeValidator(lambda jumps: [jumps] if isinstance(jumps, Jump) else jumps)]
@@ -45,6 +46,7 @@ def named(kind: type[Chosen]) -> Callable[[Callable[[Chosen], Sampler]], Callabl
 
         builder.__name__, builder.__doc__ = name, f"{assemble.__doc__}\n\nOptions: {', '.join(kind.model_fields)}."
         BUILDERS[name] = builder
+        OPTION_NAMES.update(kind.model_fields)
         return builder
 
     return register

@@ -125,6 +125,20 @@ def test_other_forms_of_prior(read, entries, log_prior, log_likelihood):
     assert model.evaluate(x).log_likelihood[0] == pytest.approx(log_likelihood)
 
 
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('columns = ["v"]', "no header by which to pick"),
+        ("columns = [1, 0]", "string"),
+        ('column = ["v"]', "'columns'"),
+    ],
+)
+def test_columns_that_cannot_be_picked_are_refused(read, tmp_path, keys, message):
+    (tmp_path / "data.csv").write_text("2,3\n")
+    with pytest.raises(InputError, match=message):
+        read(CONFIG, f'model.args=[{{ table = "data.csv", {keys} }}]')
+
+
 def test_changes_and_paths(read, tmp_path):
     assert read(CONFIG).options == {"seed": 1, "output": Path("fit")}
     config = read(CONFIG, "run.seed=2", "run.max_time=01:30:00", "run.output=out", "priors.a={uniform=[2,3]}")
@@ -134,7 +148,9 @@ def test_changes_and_paths(read, tmp_path):
 
 def test_a_config_as_windows_saves_it_and_in_other_letter_case(read):
     typed = CONFIG.replace("[run]\nseed", "[Run]\nSeed").replace("uniform", "Uniform").replace("log_l", "log-l")
+    typed = typed.replace("[0, 5]", "{ SD = 5, Mean = 0 }")
     config, clean = read("\ufeff" + typed.replace("\n", "\r\n")), read(CONFIG)
+    assert read(CONFIG, "sampler.kernel=Slice").sampler.options["kernel"] == "slice"
     assert config.options == clean.options and config.model.describe() == clean.model.describe()
 
 
@@ -162,6 +178,8 @@ def test_a_model_file_imports_its_siblings_and_shadows_nothing(read, tmp_path):
         ("seed = 1", 'seed = "one"', "seed = 'one'"),
         ("seed = 1", "overwrite = True", "line 13.*overwrite = True"),
         ("seed = 1", "seed = 1\nSeed = 2", "given twice"),
+        ("seed = 1", "chains = 4", r"'chains' belongs under \[sampler\], not \[run\]"),
+        ('"parallel"', '"parallel"\nperiodic = ["a"]', r"'periodic' belongs under \[model\]"),
         ("seed = 1", "comm = 1", "only from Python"),
         ("[model]", "seed = 1\n[model]", "under a table's heading"),
         ("[0, 1]", "[1, 0]", r"a = .*\[1, 0\].*low must be less than high"),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 
 from ptmpi.errors import InputError
 from ptmpi.model import Model, Prior
@@ -278,6 +278,16 @@ def test_log_posterior_is_split_into_a_normalised_reference_and_the_rest(bounds)
     assert mass_below(np.median(x)) == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(len(x)))
 
 
+def test_other_forms_of_bounds_and_scale():
+    def described(*bounds, **options):
+        return Model.from_log_posterior(np.sum, *bounds, **options).describe()
+
+    low, high = [0, 1], [2, np.inf]
+    plain = described([(0, 2), (1, None)], scale=3)
+    assert described(optimize.Bounds(low, high), scale=3) == plain
+    assert described(zip(low, high, strict=True), scale={"x1": 3}) == plain
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -288,6 +298,8 @@ def test_log_posterior_is_split_into_a_normalised_reference_and_the_rest(bounds)
         ({"bounds": [(0, 1)], "start": [0.5, 0.5]}, "one number for each"),
         ({"bounds": [(0, 1)] * 2, "names": ["a", "a"]}, "used 2 times"),
         ({"start": [1], "scale": 0}, "positive"),
+        ({"names": {"a", "b"}}, "has no order"),
+        ({"names": ["a", "b"], "constraints": [{"a", "b"}]}, "has no order"),
     ],
 )
 def test_bad_log_posteriors_are_refused(arguments, message):
