@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import ptmpi
+from ptmpi.driver.position import Position
+from ptmpi.driver.progress import Progress
 from ptmpi.samplers import parallel
 from ptmpi.storage import chain_logs, open_run
 
@@ -183,3 +185,19 @@ def test_another_cpus_rounding_and_an_unstated_seed_are_no_change(tmp_path):
     rounded = normal_model(lambda x: -x @ x / 2 * (1 + 1e-13))
     result = ptmpi.sample(rounded, "parallel", **options | {"draws": 80})
     assert (result.info.seed, open_run(tmp_path / "fit").scans) == (seed, 80)
+
+
+def test_progress_gives_no_time_for_a_stop_that_is_out_of_reach(capsys):
+    progress, position = Progress(True), Position(scan=5, evaluations=20, sampling=True, between_rounds=False)
+    progress.show(position, done=1e-18)
+    progress.show(position, done=0.5)
+    far, near = capsys.readouterr().err.splitlines()
+    assert "left" not in far and near.endswith(" left")
+
+
+@pytest.mark.parametrize(
+    ("vectorized", "likelihood", "shape"), [(True, lambda x: x @ x, "n, 3"), (False, lambda x: x[:, 0], "3,")]
+)
+def test_a_likelihood_written_for_the_other_convention_is_told_the_shape(vectorized, likelihood, shape):
+    with pytest.raises(ptmpi.RunError, match=rf"vectorized = {vectorized}, it is given an array of shape \({shape}\)"):
+        ptmpi.sample(normal_model(likelihood, ndim=3, vectorized=vectorized), "parallel", **SHORT)

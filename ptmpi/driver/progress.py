@@ -13,6 +13,8 @@ from ptmpi.ranks import Ownership
 BAR_SECONDS = 0.2
 FIRST_LINE_SECONDS, LONGEST_LINE_SECONDS = 5.0, 300.0
 SHOWN_RANKS = 32
+# A stop that is further off than this was set never to be reached.
+LONGEST_FORECAST = timedelta(days=3650).total_seconds()
 
 
 def describe_ownership(layout: Layout, ranks: int) -> list[str]:
@@ -71,8 +73,8 @@ class Progress:
         text = f"{position.evaluations:,} evaluations, {(position.evaluations - evaluations) / (now - then):,.0f}/s"
         if acceptance is not None:
             text += f", {acceptance:.0%} accepted"
-        if done > done_then:
-            text += f", {timedelta(seconds=round((now - then) * max(0, 1 - done) / (done - done_then)))} left"
+        if done > done_then and (left := (now - then) * max(0, 1 - done) / (done - done_then)) < LONGEST_FORECAST:
+            text += f", {timedelta(seconds=round(left))} left"
         if sys.stderr.isatty():
             self._draw(stage, text, done)
         else:
