@@ -14,11 +14,11 @@ class Layout:
     replicas: int
     cold_walkers: int = 1
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return self.cold_walkers + self.chains - 1
 
-    @property
+    @cached_property
     def walkers(self) -> int:
         return self.rows * self.replicas
 

@@ -39,8 +39,9 @@ class Driver:
         self, model: Model, sampler: Sampler, options: RunOptions, ranks: Ranks, store: Store, interrupts: Interrupts
     ) -> None:
         self.sampler, self.options, self.ranks, self.store, self.interrupts = sampler, options, ranks, store, interrupts
-        self.parts = [part for _, part in walk(sampler)]
-        self.scan_tuners = [part for part in self.parts if isinstance(part, Tuner) and part.every_scan]
+        # The search's state stays on rank 0.
+        self.shared_parts = [part for _, part in walk(sampler) if part is not sampler.search]
+        self.scan_tuners = [part for _, part in walk(sampler) if isinstance(part, Tuner) and part.every_scan]
         self.target = Target(model, ranks, model.has_gradient)
         self.stops = Stops.of(options, model.ndim)
         self.random = Randomness(0)
@@ -199,12 +200,12 @@ class Driver:
 
         def work_and_share(spread: Spread) -> Any:
             work(spread)
-            states = [part.state for part in self.parts if part is not self.sampler.search]
+            states = [part.state for part in self.shared_parts]
             return self.position, self.paused, self.random.seed, self.director.walkers, states
 
         shared = self.ranks.lead(work_and_share, self.target)
         self.director.position, self.paused, self.random.seed, walkers, states = shared
-        for part, state in zip((part for part in self.parts if part is not self.sampler.search), states, strict=True):
+        for part, state in zip(self.shared_parts, states, strict=True):
             part.state = state
         if self.position.chains:
             self._hand_out(walkers)
@@ -254,11 +255,8 @@ class Driver:
 
     def _begin_sampling(self, _: Spread) -> None:
         position = self.position
-        position.sampling, position.warmup_scans, position.warmup_evaluations = (
-            True,
-            position.scan,
-            position.evaluations,
-        )
+        position.sampling = True
+        position.warmup_scans, position.warmup_evaluations = position.scan, position.evaluations
         position.next_check = self.stops.first_check(position.layout)
         self.director.restart_counts()
 
