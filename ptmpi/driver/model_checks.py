@@ -5,16 +5,21 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.core.points import Points
 from ptmpi.errors import InputError
+from ptmpi.model import Model
 from ptmpi.model.names import named_point
 
 # A difference in the log likelihood that is too small to matter, and the rounding of single precision.
 HARMLESS_NATS, ROUNDING = 0.3, 1e-5
+# Only about 90 floats lie this close below 1.
+CUBE_RIM = 1e-14
 
 
 def check_model(report: RoundReport, setup: Setup) -> None:
     cold = report.history[-1, report.layout.of_chain(0)]
     if setup.model.vectorized:
         _check_alone(cold, setup)
+    if setup.model.from_cube:
+        _check_rim(cold, setup.model)
     if setup.model.reference and report.betas[-1] == 0:
         setup.model.reference.check_reach(cold.x)
 
@@ -30,4 +35,13 @@ def _check_alone(cold: Points, setup: Setup) -> None:
         raise InputError(
             f"the log likelihood of a point depends on the others in its batch: at {point} it was {in_batch:.6g} "
             f"among them and is {alone:.6g} alone. Does a sum, max or any lack its `axis`?"
+        )
+
+
+def _check_rim(cold: Points, model: Model) -> None:
+    """The last float below 1 is a wall, at 8.2 standard deviations of a normal prior."""
+    for column in np.flatnonzero(np.median(cold.x, axis=0) > 1 - CUBE_RIM):
+        raise InputError(
+            f"the data push {model.names[column]!r} further into its prior's tail than the unit cube can resolve "
+            f"(u[{column}] is within {CUBE_RIM:g} of 1). Widen that prior, or give `priors` as distributions"
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # it loads scipy.special on first use
 
 Formula = Callable[..., Any]
 LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
@@ -56,18 +56,18 @@ def _t_slope(z: np.ndarray, df: Any = 1.0, *bounds: np.ndarray) -> np.ndarray:
 
 
 def _t_constant(df: Any = 1.0) -> np.ndarray:
-    return -0.5 * np.log(df) - special.betaln(0.5, 0.5 * df)
+    return -0.5 * np.log(df) - scipy.special.betaln(0.5, 0.5 * df)
 
 
 def _truncated_t_draw(rng: np.random.Generator, size: tuple, df: Any, a: Any, b: Any) -> np.ndarray:
-    return special.stdtrit(df, rng.uniform(special.stdtr(df, a), special.stdtr(df, b), size))
+    return scipy.special.stdtrit(df, rng.uniform(scipy.special.stdtr(df, a), scipy.special.stdtr(df, b), size))
 
 
 def _normal_tail(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Mirror [a, b] into the lower tail, where Φ keeps its digits: (sign, log Φ(top), share of that inside)."""
     sign = np.where(a > -b, -1.0, 1.0)
-    log_top = special.log_ndtr(np.maximum(sign * a, sign * b))
-    return sign, log_top, -np.expm1(special.log_ndtr(np.minimum(sign * a, sign * b)) - log_top)
+    log_top = scipy.special.log_ndtr(np.maximum(sign * a, sign * b))
+    return sign, log_top, -np.expm1(scipy.special.log_ndtr(np.minimum(sign * a, sign * b)) - log_top)
 
 
 def _truncated_normal_constant(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ def _truncated_normal_constant(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _truncated_normal_draw(rng: np.random.Generator, size: tuple, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     sign, log_top, share = _normal_tail(a, b)
-    return sign * special.ndtri_exp(log_top + np.log1p(-share * rng.random(size)))
+    return sign * scipy.special.ndtri_exp(log_top + np.log1p(-share * rng.random(size)))
 
 
 FAMILIES = {
@@ -125,23 +125,23 @@ FAMILIES = {
     ),
     "gamma": Family(
         _half_line,
-        lambda z, a: special.xlogy(a - 1, z) - z,
+        lambda z, a: scipy.special.xlogy(a - 1, z) - z,
         lambda z, a: (a - 1) / z - 1,
-        lambda a: -special.gammaln(a),
+        lambda a: -scipy.special.gammaln(a),
         lambda rng, size, a: rng.standard_gamma(a, size),
     ),
     "invgamma": Family(
         _half_line,
         lambda z, a: -(a + 1) * np.log(z) - 1 / z,
         lambda z, a: (1 / z - a - 1) / z,
-        lambda a: -special.gammaln(a),
+        lambda a: -scipy.special.gammaln(a),
         lambda rng, size, a: 1 / rng.standard_gamma(a, size),
     ),
     "beta": Family(
         _unit,
-        lambda z, a, b: special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z),
+        lambda z, a, b: scipy.special.xlogy(a - 1, z) + scipy.special.xlog1py(b - 1, -z),
         lambda z, a, b: (a - 1) / z - (b - 1) / (1 - z),
-        lambda a, b: -special.betaln(a, b),
+        lambda a, b: -scipy.special.betaln(a, b),
         lambda rng, size, a, b: rng.beta(a, b, size),
     ),
     "laplace": Family(
@@ -160,14 +160,14 @@ FAMILIES = {
         lambda kappa: (-np.pi, np.pi),
         lambda z, kappa: kappa * (np.cos(z) - 1),
         lambda z, kappa: -kappa * np.sin(z),
-        lambda kappa: -np.log(2 * np.pi * special.i0e(kappa)),
+        lambda kappa: -np.log(2 * np.pi * scipy.special.i0e(kappa)),
         lambda rng, size, kappa: rng.vonmises(0.0, kappa, size),
     ),
     TRUNCATED_T: Family(
         lambda df, a, b: (a, b),
         _t_kernel,
         _t_slope,
-        lambda df, a, b: _t_constant(df) - np.log(special.stdtr(df, b) - special.stdtr(df, a)),
+        lambda df, a, b: _t_constant(df) - np.log(scipy.special.stdtr(df, b) - scipy.special.stdtr(df, a)),
         _truncated_t_draw,
     ),
 }

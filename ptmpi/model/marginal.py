@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # it loads scipy.special on first use
 
 from ptmpi.errors import InputError
 from ptmpi.model.families import ALIASES, FAMILIES, TRUNCATED_T
@@ -76,12 +76,12 @@ class _TruncatedT:
     scale: float
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        below, above = special.stdtr(self.df, [self.a, self.b])
-        return np.clip((special.stdtr(self.df, (x - self.loc) / self.scale) - below) / (above - below), 0, 1)
+        below, above = scipy.special.stdtr(self.df, [self.a, self.b])
+        return np.clip((scipy.special.stdtr(self.df, (x - self.loc) / self.scale) - below) / (above - below), 0, 1)
 
     def ppf(self, share: np.ndarray) -> np.ndarray:
-        below, above = special.stdtr(self.df, [self.a, self.b])
-        return self.loc + self.scale * special.stdtrit(self.df, below + share * (above - below))
+        below, above = scipy.special.stdtr(self.df, [self.a, self.b])
+        return self.loc + self.scale * scipy.special.stdtrit(self.df, below + share * (above - below))
 
 
 def frozen(family: str, shapes: Any, loc: Any, scale: Any) -> Any:

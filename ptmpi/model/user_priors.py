@@ -67,8 +67,8 @@ class Joint(Space):
         self._log_density = UserFunction("prior density", log_density, convention, Columns(1))
         self._draw = draw
         trial = self.draw(TRIAL_DRAWS, np.random.default_rng(0))
+        self._spread = _spread(trial)
         self._check(trial)
-        self._spread = np.subtract(*np.quantile(trial, [0.75, 0.25], axis=0))
 
     def _check(self, trial: np.ndarray) -> None:
         if (outside := self.log_density(trial) == -np.inf).any():
@@ -76,6 +76,11 @@ class Joint(Space):
             raise InputError(f"the prior's draw function gave {point}, outside its bounds or where its density is 0")
         if not np.array_equal(trial, self.draw(TRIAL_DRAWS, np.random.default_rng(0))):
             raise InputError("the prior's draw function must take all its random numbers from the `rng` it is given")
+        if len(self.names) < TRIAL_DRAWS and _lie_in_a_plane(trial):
+            raise InputError(
+                "in the prior's draws, a parameter is fixed or follows from the others, as the last of weights that "
+                "sum to 1 does: leave it out, and compute it in the likelihood"
+            )
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         parameters = self.to_parameters(x)
@@ -126,7 +131,7 @@ class Cube(Space):
         trial = self._transform(self.draw(TRIAL_DRAWS, np.random.default_rng(0)))
         if (bad := ~np.isfinite(trial).all(axis=1)).any():
             raise InputError(f"the prior transform gave {named_point(self.names, trial[bad.argmax()])}")
-        self._spread = np.subtract(*np.quantile(trial, [0.75, 0.25], axis=0))
+        self._spread = _spread(trial)
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return np.where(self._inside(x), 0.0, -np.inf)
@@ -174,6 +179,17 @@ class Cube(Space):
                 gap = sign * (value(middle) - target)
                 below, above = np.where(gap <= 0, middle, below), np.where(gap < 0, above, middle)
         return above
+
+
+def _spread(draws: np.ndarray) -> np.ndarray:
+    return np.subtract(*np.quantile(draws, [0.75, 0.25], axis=0))
+
+
+def _lie_in_a_plane(draws: np.ndarray) -> bool:
+    """Columns and then rows are scaled alike, so that neither units nor heavy tails can pass for that."""
+    spread = _spread(draws)
+    rows = np.column_stack([(draws - np.median(draws, axis=0)) / np.where(spread > 0, spread, 1), np.ones(len(draws))])
+    return bool(np.linalg.matrix_rank(rows / np.abs(rows).max(axis=1, keepdims=True), rtol=1e-12) < rows.shape[1])
 
 
 def _replacing(function: Callable, x: np.ndarray, column: int, values: np.ndarray) -> np.ndarray:

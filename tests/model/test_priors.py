@@ -278,6 +278,13 @@ def test_log_posterior_is_split_into_a_normalised_reference_and_the_rest(bounds)
     assert mass_below(np.median(x)) == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(len(x)))
 
 
+def test_weights_that_sum_to_one_are_refused_and_a_steep_funnel_is_not():
+    with pytest.raises(InputError, match="follows from the others"):
+        Prior(lambda x: np.log(2), lambda n, rng: rng.dirichlet([1, 1, 1], n), 3)
+    funnel = Prior(lambda x: 0.0, lambda n, rng: np.exp(rng.normal(0, 20, (n, 1))) * rng.normal(size=(n, 10)), 10)
+    assert Model(np.sum, funnel).ndim == 10
+
+
 def test_other_forms_of_bounds_and_scale():
     def described(*bounds, **options):
         return Model.from_log_posterior(np.sum, *bounds, **options).describe()
