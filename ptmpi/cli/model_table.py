@@ -38,6 +38,7 @@ class ModelTable(Options):
 
 
 class DataTable(Options):
+    table: str
     columns: Annotated[list[str], Field(min_length=1)] | None = None
 
 
@@ -100,8 +101,8 @@ def _argument(value: Any, references: References) -> Any:
     match value:
         case {"path": str(file), **rest} if not rest:
             return references.path(file)
-        case {"table": str(file), **rest}:
-            return _read_data(references.path(file), validate(DataTable, rest, "table key").columns)
+        case {"table": str(file)}:
+            return _read_data(references.path(file), validate(DataTable, value, "table key").columns)
     return value
 
 

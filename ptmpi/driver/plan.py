@@ -1,6 +1,7 @@
 """What a run would be like, found without running it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from ptmpi.driver.stops import Stops
 from ptmpi.model import Model
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.single import Spread
+
+# A run opens with some hundreds of calls. Where each is costly, it is opened as if it had only this budget.
+COSTLY_SECONDS, THRIFTY_BUDGET = 0.02, 1000
 
 
 class Plan(NamedTuple):
@@ -40,11 +44,16 @@ class _GroupOfOne(Ranks):
 def make_plan(model: Model, sampler: Sampler, options: RunOptions) -> Plan:
     """Without MPI, unless the likelihood needs a communicator."""
     target = Target(model, _GroupOfOne() if options.ranks_per_call > 1 else Ranks(), model.has_gradient)
-    director = Director(sampler, target, options, Stops.of(options, model.ndim).goal(options.thin), ranks=1)
+    goal = Stops.of(options, model.ndim).goal(options.thin)
+    director = Director(sampler, target, options, goal, ranks=1)
     random = Randomness(options.seed or 0)
 
     def try_out(spread: Spread) -> Plan:
+        probe = target.evaluate(model.draw_prior(2, random.independent("probe")))
+        if target.seconds_per_call > COSTLY_SECONDS and probe.feasible.all():
+            director.goal = replace(goal, evaluations=min(goal.evaluations, THRIFTY_BUDGET))
         director.open(spread, random)
+        director.goal = goal
         setup = director.setup(spread, random)
         if not director.position.chains:
             director.next_round(setup)

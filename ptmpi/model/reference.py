@@ -58,7 +58,7 @@ def _read_names(bounds: Any, names: Any, start: Any) -> tuple[str, ...]:
     if names is None:
         # The order of a dict of bounds wins, unless it leaves out parameters that start names.
         labels = max((list(item.keys()) for item in given if is_labelled(item)), key=len, default=None)
-        names = labels or (len(given[0]) if np.iterable(given[0]) else 1)
+        names = labels or (len([*given[0]]) if np.iterable(given[0]) else 1)
     found = read_names(names)
     check_columns(found)
     return found

@@ -16,6 +16,7 @@ from ptmpi.cli.arguments import make_parser
 from ptmpi.cli.config import read_config
 from ptmpi.cli.model_table import ModelTable
 from ptmpi.driver.options import RunOptions
+from ptmpi.sampling import plan
 
 CONFIGS = ROOT / "configs"
 MODEL = """
@@ -145,6 +146,17 @@ def test_check_tests_the_gradient_and_writes_nothing(command, project):
     code, _, err = command("check", "fit.toml", "--set", "model.gradient=normal.py:wrong_shape")
     assert code == 2 and "gradient differs from finite differences" in err
     assert files_in(project) == before
+
+
+def test_check_spares_a_costly_likelihood(monkeypatch):
+    def calls_of_check(costly_seconds):
+        monkeypatch.setattr("ptmpi.driver.plan.COSTLY_SECONDS", costly_seconds)
+        calls = []
+        found = plan(ptmpi.Model(lambda x: calls.append(x) or -x @ x, [stats.norm()] * 5))
+        return len(calls), found.replicas
+
+    (many, replicas), (few, same_replicas) = calls_of_check(np.inf), calls_of_check(0)
+    assert 4 * few < many and replicas == same_replicas
 
 
 def test_a_jump_and_files_of_widths_and_starts(command, project):
