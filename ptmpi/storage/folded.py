@@ -13,10 +13,8 @@ from ptmpi.storage.checkpoint import Commit, State
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.run import DRAW_TYPE, LADDER_TYPES, TILE_VALUES, Key, StoredRun
 
-NAME = files.RESULT_NAME
-_COLD_DIMENSIONS = ("chain", "draw")
-_HOT_DIMENSIONS = ("hot_chain", "chain", "draw")
-_LADDER_DIMENSIONS = ("ladder_chain", "replica", "scan")
+# What no column may be called: the dimensions beside it, and what HDF5 takes for a path.
+_RESERVED_NAMES = ("hot_chain", "chain", "draw", ".", "..")
 # Long enough for large writes, short enough that a tile spans many walkers and so makes large reads.
 _TILE_SCANS = 2**13
 
@@ -47,30 +45,11 @@ class Folded:
 
 def fold(run: StoredRun, path: Path, commit: Commit, state: State) -> None:
     """Write run.h5, a tile at a time."""
-    info, scans = run.info, run.scans
-    cold, chains, replicas = info.cold_walkers, len(info.betas), info.replicas
-    checksum = 0
     with files.create(path) as file:
         file.attrs["run_id"] = int(commit.run_id, 16)
         checkpoint.write(file, commit, state)
-        for column in range(len(info.columns)):
-            dataset = _create(file, _dataset_name(info, column), _COLD_DIMENSIONS, (replicas, cold * scans))
-            for rows, stretch in _tiles(cold, replicas, scans):
-                values = run.tile(column, rows, stretch)
-                dataset[:, _draws_of(rows, stretch, scans)] = values.transpose(1, 0, 2).reshape(replicas, -1)
-                checksum += segments.checksum(values)
-            if info.keep_hot and chains > 1:
-                name = _dataset_name(info, column, hot=True)
-                dataset = _create(file, name, _HOT_DIMENSIONS, (chains - 1, replicas, scans))
-                for rows, stretch in _tiles(chains - 1, replicas, scans):
-                    values = run.tile(column, slice(cold + rows.start, cold + rows.stop), stretch)
-                    dataset[rows, :, stretch] = values
-                    checksum += segments.checksum(values)
-        for key, dtype in LADDER_TYPES.items():
-            dataset = _create(file, _dataset_name(info, key), _LADDER_DIMENSIONS, (chains, replicas, scans), dtype)
-            for rows, stretch in _tiles(chains, replicas, scans):
-                dataset[rows, :, stretch] = run.tile(key, rows, stretch)
-        _create(file, "ladder/beta", _LADDER_DIMENSIONS[:1], (chains,))[:] = info.betas
+        checksum = _write_cold(run, file) + (_write_hot(run, file) if run.info.keep_hot else 0)
+        _write_ladder(run, file)
         if checksum % 2**64 != commit.checksum:
             raise RunError(
                 f"The draws in {path.parent} have changed since they were written: their checksum does not match. "
@@ -78,10 +57,45 @@ def fold(run: StoredRun, path: Path, commit: Commit, state: State) -> None:
             )
 
 
+def _write_cold(run: StoredRun, file: Any) -> int:
+    """Returns the checksum of the draws, as does `_write_hot`."""
+    info, checksum = run.info, 0
+    datasets = _Datasets(file, chain=info.replicas, draw=info.cold_walkers * run.scans)
+    for column in range(len(info.columns)):
+        dataset = datasets.create(_dataset_name(info, column))
+        for rows, scans in _tiles(info.cold_walkers, info.replicas, run.scans):
+            values = run.tile(column, rows, scans)
+            dataset[:, _draws_of(rows, scans, run.scans)] = values.transpose(1, 0, 2).reshape(info.replicas, -1)
+            checksum += segments.checksum(values)
+    return checksum
+
+
+def _write_hot(run: StoredRun, file: Any) -> int:
+    info, checksum = run.info, 0
+    cold, hot = info.cold_walkers, len(info.betas) - 1
+    datasets = _Datasets(file, hot_chain=hot, chain=info.replicas, draw=run.scans)
+    for column in range(len(info.columns) if hot else 0):
+        dataset = datasets.create(_dataset_name(info, column, hot=True))
+        for rows, scans in _tiles(hot, info.replicas, run.scans):
+            dataset[rows, :, scans] = values = run.tile(column, slice(cold + rows.start, cold + rows.stop), scans)
+            checksum += segments.checksum(values)
+    return checksum
+
+
+def _write_ladder(run: StoredRun, file: Any) -> None:
+    chains, replicas = len(run.info.betas), run.info.replicas
+    datasets = _Datasets(file, ladder_chain=chains, replica=replicas, scan=run.scans)
+    for key, dtype in LADDER_TYPES.items():
+        dataset = datasets.create(_dataset_name(run.info, key), dtype)
+        for rows, scans in _tiles(chains, replicas, run.scans):
+            dataset[rows, :, scans] = run.tile(key, rows, scans)
+    datasets.create("ladder/beta", axes=1)[:] = run.info.betas
+
+
 def stored_name(name: str) -> str:
     """A column's name as HDF5 and netCDF can hold it, distinct from the names of the dimensions."""
     text = files.escape(name, lambda letter: letter == "/")
-    return f"%{ord(text[0]):02X}{text[1:]}" if text in (*_HOT_DIMENSIONS, ".", "..") else text
+    return f"%{ord(text[0]):02X}{text[1:]}" if text in _RESERVED_NAMES else text
 
 
 def _dataset_name(info: RunInfo, key: Key, hot: bool = False) -> str:
@@ -111,20 +125,32 @@ def _tiles(rows: int, replicas: int, scans: int) -> Iterator[tuple[slice, slice]
             yield slice(row, min(row + height, rows)), slice(scan, min(scan + length, scans))
 
 
-def _create(
-    file: Any, name: str, dimensions: tuple[str, ...], shape: tuple[int, ...], dtype: np.dtype = DRAW_TYPE
-) -> Any:
-    group_name, name = name.split("/")
-    # The order of creation is the user's order of parameters.
-    group = file[group_name] if group_name in file else file.create_group(group_name, track_order=True)
-    for dimension, length in zip(dimensions, shape, strict=True):
-        if dimension not in group:
-            scale = group.create_dataset(dimension, (length,), np.int64)
-            first = 1 if dimension == "hot_chain" else 0
-            for start in range(0, length, TILE_VALUES):
-                scale[start : start + TILE_VALUES] = np.arange(start, min(start + TILE_VALUES, length)) + first
-            scale.make_scale(dimension)
-    dataset = group.create_dataset(name, shape, dtype)
-    for axis, dimension in enumerate(dimensions):
-        dataset.dims[axis].attach_scale(group[dimension])
-    return dataset
+class _Datasets:
+    """Makes datasets of the dimensions given, in groups that have a netCDF coordinate for each."""
+
+    def __init__(self, file: Any, **lengths: int) -> None:
+        self._file, self._lengths = file, lengths
+        self._groups: dict[str, tuple[Any, list[Any]]] = {}
+
+    def create(self, path: str, dtype: np.dtype = DRAW_TYPE, axes: int | None = None) -> Any:
+        """On all the dimensions, or on the first `axes`."""
+        import h5py
+
+        group_name, name = path.split("/")
+        if group_name not in self._groups:
+            # The order of creation is the user's order of parameters.
+            group = self._file.create_group(group_name, track_order=True)
+            self._groups[group_name] = group, [_coordinate(group, *each) for each in self._lengths.items()]
+        group, coordinates = self._groups[group_name]
+        dataset = group.create_dataset(name, tuple(self._lengths.values())[:axes], dtype)
+        for axis, coordinate in enumerate(coordinates[:axes]):
+            h5py.h5ds.attach_scale(dataset.id, coordinate.id, axis)
+        return dataset
+
+
+def _coordinate(group: Any, dimension: str, length: int) -> Any:
+    scale, first = group.create_dataset(dimension, (length,), np.int64), 1 if dimension == "hot_chain" else 0
+    for start in range(0, length, TILE_VALUES):
+        scale[start : start + TILE_VALUES] = np.arange(start, min(start + TILE_VALUES, length)) + first
+    scale.make_scale(dimension)
+    return scale

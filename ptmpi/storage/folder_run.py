@@ -13,7 +13,7 @@ import numpy as np
 from ptmpi.errors import InputError
 from ptmpi.storage import checkpoint, files, folded, segments
 from ptmpi.storage.checkpoint import Commit, State
-from ptmpi.storage.files import CHECKPOINT_NAME
+from ptmpi.storage.files import CHECKPOINT_NAME, RESULT_NAME
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.lock import LOCK_NAME
 from ptmpi.storage.run import Key, Piece, StoredRun
@@ -21,17 +21,28 @@ from ptmpi.storage.run import Key, Piece, StoredRun
 # How long a reader waits for the first checkpoint of a job that has just claimed the folder.
 _START_SECONDS = 5.0
 _ATTEMPTS = 5
+# Opening a file costs more than reading a short column, so a run of up to this many values keeps those it has read.
+_HELD_VALUES = 2**22
 
 T = TypeVar("T")
 
 
 class FolderRun(StoredRun):
-    def __init__(self, folder: Path, info: RunInfo, run_id: str, scans: int, result_name: str = folded.NAME) -> None:
+    def __init__(self, folder: Path, info: RunInfo, run_id: str, scans: int, result_name: str = RESULT_NAME) -> None:
         super().__init__(info, scans, [], folder)
         self._folder = folder
         self._result = folder / result_name
         self._run_id = run_id
+        self._held: dict[str, np.ndarray] = {}
         self._patiently(lambda: None, look_first=True)
+
+    def read(self, column: str, chain: int = 0, scans: slice = slice(None)) -> np.ndarray:
+        info = self.info
+        if chain or self.scans * info.cold_walkers * info.replicas * len(info.columns) > _HELD_VALUES:
+            return super().read(column, chain, scans)
+        if column not in self._held:
+            self._held[column] = super().read(column)
+        return self._held[column][..., scans].copy()
 
     def tile(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
         return self._patiently(lambda: StoredRun.tile(self, key, rows, scans))
@@ -96,16 +107,16 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str, Commit]:
         # A job's first acts are to make the folder, and then the lock in it.
         is_new = time.time() - folder.stat().st_mtime < 0.2
         if not (is_new or (folder / LOCK_NAME).exists()):
-            raise InputError(f"There is no run in {given}: it has no {CHECKPOINT_NAME} or {folded.NAME}.")
+            raise InputError(f"There is no run in {given}: it has no {CHECKPOINT_NAME} or {RESULT_NAME}.")
         if time.monotonic() > deadline:
             raise InputError(f"The run in {given} has no checkpoint yet.")
         time.sleep(0.02)
-    return folder, folded.NAME, latest[1]
+    return folder, RESULT_NAME, latest[1]
 
 
 def latest_commit(folder: Path) -> tuple[Path, Commit] | None:
     """The checkpoint's commit, or run.h5's where that stands alone."""
-    for path in (folder / CHECKPOINT_NAME, folder / folded.NAME):
+    for path in (folder / CHECKPOINT_NAME, folder / RESULT_NAME):
         for _ in range(2):  # on NFS, the first look can meet a file that has just been replaced
             with suppress(FileNotFoundError):
                 return path, checkpoint.read_commit(path)

@@ -14,7 +14,7 @@ from ptmpi.errors import InputError
 from ptmpi.ranks import Ranks
 from ptmpi.storage import checkpoint, files, folded, logs, segments
 from ptmpi.storage.checkpoint import Commit, State
-from ptmpi.storage.files import CHECKPOINT_NAME
+from ptmpi.storage.files import CHECKPOINT_NAME, RESULT_NAME
 from ptmpi.storage.folder_run import FolderRun
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.lock import FolderLock
@@ -32,7 +32,7 @@ class FolderStore(Store):
         # Absolute, as a likelihood may change directory.
         self.folder = folder.expanduser().absolute()
         self._checkpoint = self.folder / CHECKPOINT_NAME
-        self._result = self.folder / folded.NAME
+        self._result = self.folder / RESULT_NAME
         self._lock = FolderLock(self.folder)
         self._commit = Commit(secrets.token_hex(4), self.folder.resolve().name, os.environ.get("SLURM_JOB_ID"))
         self._stale_stem = self._commit.log_stem
@@ -138,7 +138,7 @@ class FolderStore(Store):
         if (overwrite and not is_requeued) or first.info is None:
             return
         if any(commit.run_id != first.run_id for commit in commits.values()):
-            raise files.damaged(self.folder, f"{CHECKPOINT_NAME} and {folded.NAME} are of different runs")
+            raise files.damaged(self.folder, f"{CHECKPOINT_NAME} and {RESULT_NAME} are of different runs")
         self._commit, state = checkpoint.read(max(commits, key=lambda path: commits[path].number))
         assert self._commit.info is not None
         self.saved = deepcopy(self._commit.info), state

@@ -22,7 +22,7 @@ LADDER_WALKER = "ladder_walker"
 LADDER_TYPES: dict[str, np.dtype] = {LADDER_LOG_LIKELIHOOD: np.dtype("<f8"), LADDER_WALKER: np.dtype("<i4")}
 DRAW_TYPE = np.dtype("<f8")
 # Reads and the fold move this many values at a time.
-TILE_VALUES = 2**18
+TILE_VALUES = 2**20
 
 # The number of a column of the draws, or the name of a ladder array.
 Key = int | str
@@ -95,7 +95,7 @@ class StoredRun:
         unfilled = result
         if wanted.step < 0:
             wanted, unfilled = wanted[::-1], result[..., ::-1]
-        window = max(1, 8 * TILE_VALUES // (count * replicas))
+        window = max(1, TILE_VALUES // (count * replicas))
         while wanted:
             piece = self._pieces[bisect_right(self._pieces, wanted[0], key=lambda piece: piece.first) - 1]
             part = range(wanted[0], min(wanted[-1] + 1, piece.stop, wanted[0] + window), wanted.step)
