@@ -15,10 +15,11 @@ from ptmpi.driver.ensemble import Ensemble, Scalars
 from ptmpi.driver.history import snapshot_is_due
 from ptmpi.driver.interrupts import Interrupts
 from ptmpi.driver.journal import Journal
+from ptmpi.driver.log_rows import log_is_due
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.position import Position
 from ptmpi.driver.progress import Progress
-from ptmpi.driver.recorder import Recorder, log_is_due
+from ptmpi.driver.recorder import Recorder
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.settings import settings_of
 from ptmpi.driver.stops import Stops
