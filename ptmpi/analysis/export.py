@@ -29,20 +29,21 @@ def write(selection: Selection, path: Path, format: str) -> Path:
 @contextmanager
 def writing(path: Path) -> Iterator[TextIO]:
     """A text file that takes its name only once it is complete."""
-    if path.suffix.lower() == ".h5" or path.is_dir():
+    if ".h5" in (path.suffix.lower(), path.resolve().suffix.lower()) or path.is_dir():
         raise InputError(f"cannot write text to {path}: it names a folder or an HDF5 file")
-    # A device or a pipe must be written to, not replaced.
-    partial = path if path.exists() and not path.is_file() else path.with_name(f".{path.name}.partial")
+    # A device, a pipe or a link must be written to, not replaced.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    partial = path if in_place else path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("w", encoding="utf-8", newline="") as file:
             yield file
-        if partial != path:
+        if not in_place:
             partial.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     finally:
-        if partial != path and partial.exists():
+        if not in_place and partial.exists():
             partial.unlink()
 
 
@@ -51,12 +52,12 @@ def _write_csv(selection: Selection, path: Path) -> None:
     columns = [*info.parameters, LOG_LIKELIHOOD, LOG_PRIOR, *info.extras]
     taken = set(columns)
     with writing(path) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([_unused(name, taken) for name in ("replica", "walker", "scan")] + columns)
+        header = [_unused(name, taken) for name in ("replica", "walker", "scan")] + columns
+        csv.writer(file, lineterminator="\n").writerow(header)
         for piece in selection.pieces(columns=len(columns)):
             indices = np.meshgrid(piece.replicas, range(piece.shape[1]), piece.scans, indexing="ij")
             values = [piece.read(name).astype(int if name in info.integer else float) for name in columns]
-            writer.writerows(zip(*(_by_scan(column) for column in [*indices, *values]), strict=True))
+            file.write(_lines([*indices, *values], ","))
 
 
 def _write_getdist(selection: Selection, root: Path) -> None:
@@ -68,12 +69,11 @@ def _write_getdist(selection: Selection, root: Path) -> None:
         raise InputError(f"{stale} is left from other draws, and GetDist would mix it in: remove it first")
     for number, replica in enumerate(selection.replicas, 1):
         with writing(Path(f"{root}_{number}.txt")) as file:
-            writer = csv.writer(file, delimiter=" ", lineterminator="\n")
             for piece in selection.pieces(columns=len(columns)):
                 piece = replace(piece, replicas=(replica,))
                 cost = -(piece.read(LOG_LIKELIHOOD) + piece.read(LOG_PRIOR))
                 values = [np.ones(cost.shape, int), cost, *(piece.read(name) for name in columns)]
-                writer.writerows(zip(*map(_by_scan, values), strict=True))
+                file.write(_lines(values, " "))
 
     taken: set[str] = set()
     tags = {name: _unused(re.sub(r"\W", "_", name, flags=re.ASCII), taken) for name in columns}
@@ -90,8 +90,12 @@ def _bounds(selection: Selection) -> list[list[float | None]]:
     return [] if selection.from_cube else selection.info.settings.get("model", {}).get("bounds", [])
 
 
-def _by_scan(values: np.ndarray) -> list[float]:
-    return values.transpose(2, 0, 1).ravel().tolist()
+def _lines(columns: list[np.ndarray], separator: str) -> str:
+    """Scan by scan, with every digit. Pydantic's JSON writer gives them ten times as fast as `repr` does."""
+    from pydantic_core import to_json
+
+    rows = list(zip(*(column.transpose(2, 0, 1).ravel().tolist() for column in columns), strict=True))
+    return to_json(rows)[2:-2].decode().replace("],[", "\n").replace(",", separator) + "\n"
 
 
 def _unused(name: str, taken: set[str]) -> str:

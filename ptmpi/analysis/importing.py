@@ -12,24 +12,26 @@ from ptmpi.analysis.selection import position_columns
 from ptmpi.errors import InputError
 from ptmpi.model.bounds import is_labelled
 from ptmpi.model.names import named_point
-from ptmpi.storage.info import RunInfo
+from ptmpi.storage import StoredRun, memory_run
+from ptmpi.storage.info import RunInfo, model_fields
 
 if TYPE_CHECKING:
     from ptmpi.model import Model
-    from ptmpi.storage import StoredRun
 
 WEIGHT, REPLICA, WALKER = ("weight", "weights", "log_weight"), ("replica", "chain"), ("walker",)
 GROUPING = WEIGHT + REPLICA + WALKER
 BATCH = 4096
+# Rows are of interleaved walkers if at such a lag their correlation leaps by this much above all earlier lags.
+LEAST_WALKERS, MOST_WALKERS, LEAP = 4, 10_000, 0.2
+COMPARED_PARAMETERS = 8
 
 
 def import_draws(source: Any, model: Model, log_likelihood: Any = None) -> StoredRun:
-    from ptmpi.storage import memory_run
-
     draws = _read(source, model)
     replicas, walkers, scans, _ = draws.shape
     parameters = draws.reshape(-1, model.ndim)
     _refuse(~np.isfinite(parameters).all(1), "is not finite", model, parameters)
+    _refuse_interleaved(draws[0, 0])
     positions = model.wrap(model.to_positions(parameters))
     parameters = parameters if model.from_cube else positions
     log_prior = model.log_prior(positions)
@@ -47,16 +49,11 @@ def import_draws(source: Any, model: Model, log_likelihood: Any = None) -> Store
             extras[rows] = evaluation.extras
     _refuse(~np.isfinite(values), "has no finite log likelihood", model, parameters)
 
-    names = list(model.names)
     info = RunInfo(
-        parameters=names,
+        **model_fields(model),
         sampler="imported",
         seed=0,
         replicas=replicas,
-        extras=list(model.extras),
-        integer=[names[column] for column in np.flatnonzero(model.integer)],
-        periodic={names[i]: [float(model.low[i]), float(model.high[i])] for i in np.flatnonzero(model.periodic)},
-        log_prior_error=model.log_prior_error,
         settings={"model": model.describe()},
         status="finished",
         stage="sampling",
@@ -89,6 +86,11 @@ def _read(source: Any, model: Model) -> np.ndarray:
     if draws.ndim not in (2, 3) or draws.shape[-1] != model.ndim or not draws.size:
         raise InputError(
             f"draws have shape {draws.shape}; expected (draws, {model.ndim}) or (replicas, draws, {model.ndim})"
+        )
+    if draws.ndim == 3 and draws.shape[0] > draws.shape[1]:
+        raise InputError(
+            f"draws have shape {draws.shape}: more replicas than draws in each. If the first axis counts steps, as "
+            "emcee's does, swap the first two axes. If it is meant, give a table with a `replica` column"
         )
     return draws.reshape(-1, 1, *draws.shape[-2:])
 
@@ -136,6 +138,23 @@ def _numbers(values: Any, what: str) -> np.ndarray:
         return np.array(values, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a rectangular array of numbers: {error}") from None
+
+
+def _refuse_interleaved(series: np.ndarray) -> None:
+    """Walkers that take turns in one series hide their correlation, and a run that is far too short would pass."""
+    series = series[: 20 * MOST_WALKERS, np.ptp(series, axis=0) > 0][:, :COMPARED_PARAMETERS]
+    if (longest := len(series) // 20) <= LEAST_WALKERS or not series.size:
+        return
+    above_median = np.sign(series - np.median(series, axis=0))
+    spectrum = np.fft.rfft(above_median - above_median.mean(0), 2 * len(series), axis=0)
+    correlation = np.fft.irfft((np.abs(spectrum) ** 2).mean(1))[1 : longest + 1] / len(series)
+    leaps = (correlation[1:] - np.maximum.accumulate(correlation)[:-1])[LEAST_WALKERS - 2 :]
+    if leaps.max() > LEAP + 5 / np.sqrt(len(series)):
+        walkers = int(leaps.argmax()) + LEAST_WALKERS
+        raise InputError(
+            f"each draw resembles the one {walkers} rows before it, as in a flattened ensemble of {walkers} walkers. "
+            f"Give each walker's draws apart, as in draws.reshape(-1, {walkers}, parameters).swapaxes(0, 1)"
+        )
 
 
 def _refuse(bad: np.ndarray, problem: str, model: Model, parameters: np.ndarray) -> None:

@@ -33,6 +33,8 @@ STYLE: Any = {
     "axes.formatter.use_mathtext": False,
     "font.size": 9,
     "axes.titlesize": 9,
+    # A fixed place spares measuring each panel's labels.
+    "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -121,12 +123,20 @@ def corner(result: Result, parameters: list[str]) -> Picture:
 
 def marginals(result: Result, parameters: list[str]) -> Picture:
     names = parameters or slowest(result, MARGINAL_PARAMETERS)
-    figure, panels = _panels(len(names), columns=8 if len(names) > 12 else 4, height=1.15)
-    for axes, name in zip(panels, names, strict=True):
+    columns, width = (8, NARROW_LABEL) if len(names) > 12 else (4, WIDE_LABEL)
+    rows, labels = -(-len(names) // columns), [_label(name, width) for name in names]
+    # In inches. A layout that measures its labels would take seconds over so many panels.
+    above, inside, below = 0.38 if any("\n" in label for label in labels) else 0.24, 0.7, 0.36
+    height = rows * (above + inside + below)
+    figure = Picture((WIDTH, height))
+    margins = {"left": 0.03, "right": 0.97, "top": 1 - above / height, "bottom": below / height}
+    grid = figure.add_gridspec(rows, columns, wspace=0.3, hspace=(above + below) / inside, **margins)
+    for place, name in enumerate(names):
+        axes = figure.add_subplot(grid[place])
         _histogram(axes, *_binned(result, name))
         axes.xaxis.set_major_locator(_ticks(result, name))
-        axes.tick_params(labelsize=7)
-        axes.set_title(_label(name, NARROW_LABEL if len(names) > 12 else WIDE_LABEL), pad=2)
+        axes.tick_params("x", labelsize=7)
+        axes.set_title(labels[place], pad=2)
     return figure
 
 
@@ -234,8 +244,10 @@ def _binned(result: Result, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _histogram(axes: Axes, values: np.ndarray, edges: np.ndarray) -> None:
-    axes.stairs(np.histogram(values, edges)[0], edges, fill=True, color=INK, alpha=0.8)
-    axes.set(yticks=[], xlim=(edges[0], edges[-1]))
+    counts = np.histogram(values, edges)[0]
+    axes.fill_between(edges, np.append(counts, 0), step="post", color=INK, alpha=0.8, linewidth=0)
+    axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.05 * max(counts.max(), 1)))
+    axes.yaxis.set_visible(False)
     axes.spines["left"].set_visible(False)
 
 

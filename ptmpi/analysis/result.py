@@ -22,13 +22,13 @@ from ptmpi.analysis.selection import Selection
 from ptmpi.analysis.verdict import Verdict, judge, measure_mixing
 from ptmpi.errors import InputError
 from ptmpi.model.names import as_names, columns_of, suggestion
+from ptmpi.storage import StoredRun, open_run
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo, Status
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from ptmpi.model import Model
-    from ptmpi.storage import StoredRun
 
 
 class Result:
@@ -273,8 +273,6 @@ class Result:
 
 def load(path: str | PathLike[str]) -> Result:
     """The run in a folder: finished, paused or still going."""
-    from ptmpi.storage import open_run
-
     return Result(open_run(Path(path)))
 
 

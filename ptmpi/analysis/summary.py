@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 SHOWN_MODES = 24
 MODE_COLUMNS = 6
+# A log likelihood whose standard deviation is below this has taught the draws nothing.
+FLAT_NATS = 0.01
 TIMED = ("likelihood", "waiting", "writing")
 
 
@@ -99,10 +101,10 @@ def notes(result: Result) -> list[str]:
         found.append(f"The run ended at its limit on {info.stopped_by}, short of an effective size of {wanted:,.0f}.")
     if constant := [name for name in result.names if isnan(result.mixing[name].ess)]:
         found.append(f"The same in every draw: {', '.join(constant)}.")
-    if isnan(result.mixing[LOG_LIKELIHOOD].ess) and len(constant) < len(result.names):
+    if result.estimates[LOG_LIKELIHOOD].sd < FLAT_NATS and len(constant) < len(result.names):
         found.append(
-            f"The log likelihood is {result.best[LOG_LIKELIHOOD]:g} at every draw, so the draws only follow the prior. "
-            "If that value stands for an impossible point, return -inf instead."
+            f"The log likelihood is about {result.best[LOG_LIKELIHOOD]:.3g} at every draw, so the draws only follow "
+            "the prior. Check that the function returns a log, and -inf at impossible points."
         )
     if result.selection.shape[0] == 1:
         found.append("There is one replica, so no independent copy confirms it.")

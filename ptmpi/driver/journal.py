@@ -11,10 +11,12 @@ import numpy as np
 
 from ptmpi.core.layout import Layout
 from ptmpi.driver.director import Director
-from ptmpi.driver.interrupts import parse_duration
-from ptmpi.driver.recorder import WARMUP_COLUMNS, chain_log_rows, position_notes, warmup_log_rows
+from ptmpi.driver.durations import parse_duration
+from ptmpi.driver.log_rows import WARMUP_COLUMNS, chain_log_rows, warmup_log_rows
+from ptmpi.driver.recorder import position_notes
 from ptmpi.driver.stops import Stops
 from ptmpi.storage import RunInfo, Store
+from ptmpi.storage.info import model_fields
 
 # By default, checkpoints are this far apart, or as much further as keeps their cost to the share below.
 CHECKPOINT_SECONDS = 30.0
@@ -64,18 +66,13 @@ class Journal:
     def info(self) -> RunInfo:
         model, director, options = self._model, self._director, self._options
         position, sampler, ledger = director.position, director.sampler, director.ledger.state
-        names = np.array(model.names, object)
         total = perf_counter() - self._started
         info = RunInfo(
-            list(model.names),
-            sampler.name,
-            self._settings["run"]["seed"],
-            max(1, position.replicas),
-            extras=list(model.extras),
+            **model_fields(model),
+            sampler=sampler.name,
+            seed=self._settings["run"]["seed"],
+            replicas=max(1, position.replicas),
             notes=[*sampler.kernel.notes, *position_notes(model)],
-            integer=names[model.integer].tolist(),
-            periodic={names[i]: self._period(i) for i in np.flatnonzero(model.periodic).tolist()},
-            log_prior_error=model.log_prior_error,
             settings=self._settings,
             stops=self._stops.as_dict(),
             stage=position.stage,
@@ -101,15 +98,6 @@ class Journal:
             by_kind = np.transpose([(*seconds, total) for seconds in self.rank_seconds]).tolist()
             info.seconds = dict(zip(("likelihood", "waiting", "writing", "total"), by_kind, strict=True))
         return info
-
-    def _period(self, column: int) -> list[float]:
-        """A periodic parameter's two ends, in its own units."""
-        model = self._model
-        if not model.from_cube:
-            return [float(model.low[column]), float(model.high[column])]
-        ends = np.full((2, model.ndim), 0.5)
-        ends[:, column] = 1e-15, 1 - 1e-15
-        return model.to_parameters(ends)[:, column].tolist()
 
     def checkpoint_is_due(self) -> bool:
         """Asked once in each scan and each step of a search."""

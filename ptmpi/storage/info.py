@@ -1,7 +1,12 @@
 """What a run says about itself, beside its arrays. It is stored as JSON."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ptmpi.model import Model
 
 Status = Literal["running", "paused", "finished"]
 Stage = Literal["search", "warmup", "sampling"]
@@ -76,3 +81,23 @@ class RunInfo:
     @property
     def columns(self) -> list[str]:
         return [*self.parameters, LOG_LIKELIHOOD, LOG_PRIOR, *self.extras, *self.notes]
+
+
+def model_fields(model: "Model") -> dict[str, Any]:
+    """The fields of RunInfo that the model settles."""
+    return {
+        "parameters": list(model.names),
+        "extras": list(model.extras),
+        "integer": [model.names[column] for column in np.flatnonzero(model.integer)],
+        "periodic": {model.names[column]: _period(model, column) for column in np.flatnonzero(model.periodic)},
+        "log_prior_error": model.log_prior_error,
+    }
+
+
+def _period(model: "Model", column: np.intp) -> list[float]:
+    """A periodic parameter's two ends, in its own units."""
+    if not model.from_cube:
+        return [float(model.low[column]), float(model.high[column])]
+    ends = np.full((2, model.ndim), 0.5)
+    ends[:, column] = 1e-15, 1 - 1e-15
+    return sorted(model.to_parameters(ends)[:, column].tolist())

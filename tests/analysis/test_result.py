@@ -1,15 +1,16 @@
 import csv
 import json
 from html.parser import HTMLParser
+from itertools import product
 
 import numpy as np
 import pytest
-from made_runs import run_of, tempered
+from made_runs import correlated, run_of, tempered
 from scipy import stats
 
 from ptmpi.analysis import Result
 from ptmpi.errors import InputError
-from ptmpi.model import Model
+from ptmpi.model import Model, Prior
 from ptmpi.storage import memory_run
 from ptmpi.storage.info import RunInfo
 
@@ -122,6 +123,39 @@ def test_bad_draws_are_refused(model, tmp_path):
     ]:
         with pytest.raises(InputError, match=words):
             Result.from_draws(source, model)
+
+
+def test_an_imported_angle_under_a_cube_transform_has_its_own_period():
+    prior = Prior.from_unit_cube(lambda u: 7 * (1 - u), ["a"], vectorized=True)
+    model = Model(lambda x: np.cos(2 * np.pi * x[:, 0] / 7), prior, periodic=["a"], vectorized=True)
+    angle = Result.from_draws(np.random.default_rng(0).normal(0.05, 0.2, 4000) % 7, model).estimates["a"]
+    assert (angle.mean, angle.sd) == pytest.approx((0.05, 0.2), abs=0.015)
+
+
+def test_an_ensemble_in_an_order_that_hides_its_correlation_is_refused():
+    model = Model(lambda x: -0.5 * x[:, 0] ** 2, [stats.uniform(-20, 40)], vectorized=True)
+    rng = np.random.default_rng(0)
+    by_step = correlated(rng, (1, 32, 500), 0.99).T
+    for source, words in [(by_step, "swap the first two axes"), (by_step.reshape(-1, 1), "ensemble of 32 walkers")]:
+        with pytest.raises(InputError, match=words):
+            Result.from_draws(source, model)
+    assert not Result.from_draws(by_step.swapaxes(0, 1), model).converged
+    for rho, length in product((-0.95, 0, 0.99), (100, 300, 5000)):
+        assert Result.from_draws(correlated(rng, (length,), rho), model).draws.shape == (1, length, 1)
+
+
+def test_a_likelihood_returned_without_its_log_is_pointed_out():
+    x = np.random.default_rng(0).normal(size=(1, 4, 1, 500))
+    assert "returns a log" in Result(run_of(x, 1e-12 * np.exp(-(x[0] ** 2)))).summary()
+    assert "returns a log" not in Result(run_of(x)).summary()
+
+
+def test_an_export_writes_through_a_link_and_keeps_every_float(tmp_path):
+    values = [5e-324, -1.7976931348623157e308, 1e22, 0.1 + 0.2, np.inf, -np.inf, np.nan]
+    link, target = tmp_path / "link.csv", tmp_path / "target.csv"
+    link.symlink_to(target)
+    Result(run_of(np.reshape(values, (1, 1, 1, -1)), 0.0)).export(link)
+    assert np.array_equal(np.loadtxt(target, delimiter=",", skiprows=1)[:, 3], values, equal_nan=True)
 
 
 def test_csv_comes_back_exactly(tmp_path):
