@@ -12,7 +12,7 @@ from launching import mpiexec
 
 import ptmpi
 from ptmpi.ranks.forecast import Forecast
-from ptmpi.ranks.ownership import deal
+from ptmpi.ranks.tasks import deal
 
 
 def test_lending_changes_no_draw_count_or_log(tmp_path):

@@ -1,6 +1,5 @@
 """MPI, and who owns what. Importing this loads neither NumPy nor MPI."""
 
-import sys
 from typing import Any
 
 from ptmpi.errors import InputError
@@ -18,7 +17,7 @@ def connect(comm: Any = None, ranks_per_call: int = 1) -> Ranks:
         launcher.check_groups(1, ranks_per_call)
         return Ranks(launched=launcher.find() is not None)
 
-    from ptmpi.ranks import mpi
+    from ptmpi.ranks import many, mpi
 
     if comm is None:
         comm = mpi.world()
@@ -27,15 +26,12 @@ def connect(comm: Any = None, ranks_per_call: int = 1) -> Ranks:
     launcher.check_groups(comm.size, ranks_per_call)
     if comm.size == 1:
         return Ranks(launched=launcher.find() is not None)
-    return mpi.MpiRanks(comm, ranks_per_call)
+    return many.MpiRanks(comm, ranks_per_call)
 
 
 def is_root() -> bool:
     """Whether this is the job's first or only process: the one that should print and plot."""
-    if launcher.mpi_is_running() and (world := sys.modules["mpi4py.MPI"].COMM_WORLD).size > 1:
-        return bool(world.rank == 0)
-    launch = launcher.find()
-    return launch is None or launch.rank == 0
+    return launcher.own_rank() == 0
 
 
 if launcher.find() is not None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ptmpi.errors import InputError
 from ptmpi.ranks.reports import on_every_rank
@@ -36,16 +36,27 @@ def find() -> Launch | None:
     return None
 
 
-def mpi_is_running() -> bool:
+def running_world() -> Any:
+    """MPI's world communicator if someone has started MPI, and otherwise None."""
     module = sys.modules.get("mpi4py.MPI")
-    return module is not None and module.Is_initialized() and not module.Is_finalized()
+    return module.COMM_WORLD if module and module.Is_initialized() and not module.Is_finalized() else None
+
+
+def joined_rank() -> int | None:
+    """This process's rank, if a running MPI joins it to others."""
+    world = running_world()
+    return world.rank if world is not None and world.size > 1 else None
+
+
+def own_rank() -> int:
+    if (rank := joined_rank()) is not None:
+        return rank
+    return launch.rank if (launch := find()) else 0
 
 
 def has_peers() -> bool:
     """Whether the job may have other processes."""
-    if (launch := find()) is not None:
-        return launch.size != 1
-    return mpi_is_running() and sys.modules["mpi4py.MPI"].COMM_WORLD.size > 1
+    return launch.size != 1 if (launch := find()) else joined_rank() is not None
 
 
 def check_groups(size: int, ranks_per_call: int) -> None:

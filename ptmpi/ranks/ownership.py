@@ -1,6 +1,4 @@
-"""Which rank owns which walkers, and which gets which tasks."""
-
-import heapq
+"""Which rank owns which walkers."""
 
 
 class Ownership:
@@ -18,16 +16,3 @@ class Ownership:
 
     def of(self, rank: int) -> slice:
         return self._shares[rank]
-
-
-def deal(seconds: list[float], size: int) -> list[list[int]]:
-    """The tasks of each rank that gets any, in their order. The longest left goes to the rank with least to do."""
-    if len(seconds) <= size:
-        return [[task] for task in range(len(seconds))]
-    hands: list[list[int]] = [[] for _ in range(size)]
-    loads = [(0.0, rank) for rank in range(size)]
-    for task in sorted(range(len(seconds)), key=lambda task: -seconds[task]):
-        load, rank = loads[0]
-        hands[rank].append(task)
-        heapq.heapreplace(loads, (load + seconds[task], rank))
-    return [sorted(hand) for hand in hands]

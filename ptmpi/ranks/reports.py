@@ -10,8 +10,13 @@ from ptmpi.errors import EXIT_FAILED, InputError, RunError
 Error = TypeVar("Error", bound=BaseException)
 
 
-def on_every_rank(error: Error) -> Error:
-    """Mark an error that all ranks raise together, so that one prints it and none need be aborted."""
+def on_every_rank(error: Error, rank: int | None = None) -> Error:
+    """Mark an error that all ranks raise together, so that one prints it and none need be aborted.
+
+    `rank` is this one's in the run's communicator, where that may differ from the launcher's.
+    """
+    if rank is not None:
+        vars(error)["rank_in_run"] = rank
     vars(error)["on_every_rank"] = True
     return error
 

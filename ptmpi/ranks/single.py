@@ -1,4 +1,4 @@
-"""What the driver asks of its ranks, as one process does it. `mpi.MpiRanks` does the same for many."""
+"""What the driver asks of its ranks, as one process does it. `many.MpiRanks` does the same for many."""
 
 from __future__ import annotations
 
@@ -38,9 +38,12 @@ class Ranks:
 
     def __init__(self, launched: bool = False) -> None:
         self.launched = launched
-        self.waiting_seconds = 0.0
         # The BLAS threads that a rank may use, or None where the user chose.
         self.threads = None if threads.user_chose() else len(threads.own_cores())
+
+    @property
+    def waiting_seconds(self) -> float:
+        return 0.0
 
     def gather(self, local: ndarray, counts: ndarray) -> ndarray | None:
         """All ranks' float64 rows on root. The result may be `local` itself."""

@@ -25,7 +25,7 @@ from ptmpi.driver.director import WALKERS_TO_FILL_A_RANK
 from ptmpi.driver.ensemble import Ensemble
 from ptmpi.driver.loop import Driver
 from ptmpi.ranks import Ranks
-from ptmpi.ranks.mpi import MpiRanks
+from ptmpi.ranks.many import MpiRanks
 
 # Seconds for a message, and bytes a second.
 NETWORKS = {"InfiniBand": (2e-6, 10e9), "Ethernet": (30e-6, 1e9)}
@@ -57,15 +57,13 @@ class OneOfMany(Ranks):
     def __init__(self, rank: int, size: int) -> None:
         super().__init__()
         self.rank, self.size, self.sent = rank, size, []
+        self._wait = SimpleNamespace(for_all=lambda requests: None)
         self.comm = SimpleNamespace(
             Isend=lambda rows, *_: self.sent.append(rows.nbytes), Irecv=lambda rows, *_: rows.fill(0)
         )
 
     def gather(self, local: np.ndarray, counts: np.ndarray) -> None:
         self.gathered_bytes = int(counts.sum()) * local[0].nbytes
-
-    def _wait_for_all(self, requests: list) -> None:
-        pass
 
 
 def run_all_walkers(problem: str, replicas: int) -> tuple[Driver, float, list[np.ndarray]]:

@@ -34,6 +34,29 @@ def test_a_bug_on_one_rank_before_the_run_ends_the_job(failing):
     assert f"ZeroDivisionError on rank {failing}" in job.stderr
 
 
+def test_a_rank_that_exits_before_the_run_ends_the_job():
+    job = script(3, "if rank == 0: sys.exit(0)\nconnect()")
+    assert job.returncode != 0 and "a rank exited before it called ptmpi.sample" in job.stderr
+
+
+def test_ranks_may_exit_early_where_none_starts_a_run():
+    job = script(2, "if rank: sys.exit(0)\nimport time; time.sleep(0.3); print('done')")
+    assert (job.returncode, job.stdout, job.stderr) == (0, "done\n", "")
+
+
+def test_a_late_rank_is_reported_once_and_waited_for():
+    text = """
+import time
+from mpi4py import MPI
+from ptmpi.ranks import sentry
+sentry.LATE_SECONDS = 0.1
+time.sleep(2 * (rank == 0))
+print(connect().lead(lambda _: "met"), end="")
+"""
+    job = script(3, text)
+    assert (job.returncode, job.stdout, job.stderr.count("for the other ranks to call")) == (0, "met" * 3, 1)
+
+
 def test_a_rank_that_fails_while_root_is_busy_speaks_for_itself():
     job = script(3, "with connect().guard():\n if rank: sys.exit(0)\n import time; time.sleep(100)")
     assert job.returncode == 1 and job.stderr.count("ptmpi: stopped by SystemExit on rank") == 1
