@@ -20,6 +20,8 @@ DRAWS_FOR_EDGES = 2**14
 CACHED_VALUES = 2**16
 # How often chance alone may let the spread between replicas lower an effective size.
 SPREAD_FALSE_ALARMS = 0.002
+# A series that wanders off without bound has an effective size of two to four, however long it runs.
+SETTLED_ESS_PER_REPLICA = 5
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ def array_mixing(values: np.ndarray) -> Mixing:
     count, length = blocking(replicas, scans)
     stride = max(1, min(values.size // DRAWS_FOR_EDGES, scans // 64))
     return _mixing([values[..., scans - count * length :]], values[..., ::stride], length)
+
+
+def drifts(series: np.ndarray) -> bool:
+    """Whether a (replicas, scans) series is still on its way, or stuck."""
+    return array_mixing(series[:, None]).ess_bulk < SETTLED_ESS_PER_REPLICA * len(series)
 
 
 def _mixing(pieces: Iterable[np.ndarray], sample: np.ndarray, length: int) -> Mixing:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ptmpi.analysis.correlation import MIN_SCANS, chance_ratio
 from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
-from ptmpi.analysis.mixing import Mixing, array_mixing, column_mixing
+from ptmpi.analysis.mixing import Mixing, column_mixing, drifts
 from ptmpi.analysis.selection import Selection
 from ptmpi.storage.info import LOG_LIKELIHOOD
 
@@ -21,8 +21,6 @@ MIN_ESS = 400
 R_HAT_LIMIT = 1.01
 # How often chance alone may take any column of a healthy run past the limit on R-hat.
 R_HAT_FALSE_ALARMS = 0.002
-# A chain that wanders off without bound has an effective size of two to four, however long it runs.
-MIN_HOT_ESS_PER_REPLICA = 5
 LADDER_VALUES = 2**18
 # The least that the second half must hold, and by how much a first draw must lie below it, to be called a straggler.
 STRAGGLER_SCANS, STRAGGLER_NATS = 32, 20.0
@@ -83,6 +81,9 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         both = " and ".join(f"{estimate} ({estimate.method})" for estimate in evidence.estimates)
         advice = "A mode may be missing or misweighted. Run longer, and compare another seed."
         faults.append((f"Two estimates of the log evidence disagree: {both}. {advice}", DEFAULT_GROWTH))
+    if evidence.drifting_share:
+        where = f"Walkers have found a mode that warm-up missed. It holds {evidence.drifting_share:.1%} of the draws"
+        faults.append((f"{where}, but its weight has not settled. Run longer, or try another seed.", DEFAULT_GROWTH))
     shortfall = max((growth for _, growth in faults), default=1.0)
     return Verdict(not faults, reached, [reason for reason, _ in faults], shortfall, warmup_failed)
 
@@ -177,7 +178,7 @@ def _hot_chain_faults(selection: Selection) -> list[Fault]:
     # A chain that runs away leaves the hotter ones no reason to stay. The last may be drawn afresh each scan.
     for chain in range(len(betas) - 1, max(len(betas) - 3, 0), -1):
         values = ladder[chain]
-        if not np.isfinite(values).all() or array_mixing(values[:, None]).ess_bulk < MIN_HOT_ESS_PER_REPLICA * replicas:
+        if not np.isfinite(values).all() or drifts(values):
             return [
                 (
                     f"The hot chains have not settled: the log likelihood of chain {chain} (β = {betas[chain]:.3g}) "

@@ -48,6 +48,24 @@ def test_draws_out_of_the_proposal_s_reach_leave_only_the_ladder_s_precision():
     assert "Warm-up may have missed a mode" in result.summary()
 
 
+def with_draws_out_of_reach(inside):
+    return Result(tempered(0, scans=inside.shape[-1], weight_bias=20.0 * inside)[0])
+
+
+@pytest.mark.parametrize(("stay", "blind"), [(5, False), (40, True)])
+def test_a_region_is_no_blind_spot_if_walkers_leave_it_sooner_than_swaps_could_take_them(stay, blind):
+    inside = (np.random.default_rng(0).random((8, 10, 2000 // stay)) < 0.01).repeat(stay, axis=-1)
+    result = with_draws_out_of_reach(inside)
+    assert (result.default_evidence.best.warning is not None) == blind
+    assert result.converged
+
+
+def test_a_missed_mode_that_is_still_filling_fails_the_verdict():
+    arrivals = np.random.default_rng(0).uniform(0, 7500, (8, 10, 1))
+    result = with_draws_out_of_reach(np.arange(600) > arrivals)
+    assert "its weight has not settled" in result.verdict.reasons[-1] and result.verdict.shortfall > 1
+
+
 def test_a_flat_likelihood_gives_its_own_level():
     counts = {"prior": [0, 400]}
     x = np.random.default_rng(0).random((1, 4, 1, 100))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptmpi.analysis.correlation import MIN_SCANS
-from ptmpi.analysis.evidence.default import proposal_bridge
 from ptmpi.analysis.evidence.estimate import Evidence, NoEvidence
 from ptmpi.analysis.evidence.fitted import ESTIMATORS, Comparison
 from ptmpi.analysis.evidence.ladder import stepping_stone, thermodynamic
+from ptmpi.analysis.evidence.proposals import proposal_bridge
 from ptmpi.analysis.evidence.space import Evaluate, NormalSpace
 from ptmpi.analysis.modes import find_modes
 from ptmpi.analysis.selection import Selection, position_columns
