@@ -23,7 +23,7 @@ from ptmpi.analysis.verdict import Verdict, judge, measure_mixing
 from ptmpi.errors import InputError
 from ptmpi.model.names import as_names, columns_of, suggestion
 from ptmpi.storage import StoredRun, open_run
-from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo, Status
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo, Status, rate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -147,17 +147,17 @@ class Result:
         """By chain. NaN for a chain that made no move."""
         none = [0] * len(self.betas)
         counts = self.info.move_accepts, self.info.move_attempts
-        return _rate(*(np.sum([none, *by_move.values()], axis=0) for by_move in counts))
+        return rate(*(np.sum([none, *by_move.values()], axis=0) for by_move in counts))
 
     @property
     def move_acceptance(self) -> dict[str, np.ndarray]:
         """By move, then by chain."""
-        return {move: _rate(self.info.move_accepts[move], tries) for move, tries in self.info.move_attempts.items()}
+        return {move: rate(self.info.move_accepts[move], tries) for move, tries in self.info.move_attempts.items()}
 
     @property
     def swap_rates(self) -> np.ndarray:
         """Entry k is the rate at which chain k + 1 swaps with a colder chain."""
-        return _rate(self.info.swap_accepts, self.info.swap_attempts)
+        return rate(self.info.swap_accepts, self.info.swap_attempts)
 
     @property
     def round_trips(self) -> np.ndarray:
@@ -274,10 +274,6 @@ class Result:
 def load(path: str | PathLike[str]) -> Result:
     """The run in a folder: finished, paused or still going."""
     return Result(open_run(Path(path)))
-
-
-def _rate(accepts: Any, attempts: Any) -> np.ndarray:
-    return np.divide(accepts, attempts, out=np.full(len(attempts), np.nan), where=np.greater(attempts, 0))
 
 
 def _whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:

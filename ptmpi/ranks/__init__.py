@@ -34,5 +34,5 @@ def is_root() -> bool:
     return launcher.own_rank() == 0
 
 
-if launcher.find() is not None:
-    install_excepthook()
+if _launch := launcher.find():
+    install_excepthook(_launch)

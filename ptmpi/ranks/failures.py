@@ -1,5 +1,6 @@
 """Ending a job on an uncaught error: one message, the right exit code, and no rank left waiting."""
 
+import os
 import sys
 import time
 from types import TracebackType
@@ -25,9 +26,15 @@ def exit_with(error: BaseException) -> NoReturn:
     raise SystemExit(exit_code(error))
 
 
-def install_excepthook() -> None:
+def install_excepthook(launch: launcher.Launch) -> None:
+    """Programs that a rank starts inherit its launcher's variables, but are no ranks, and fail in the usual way."""
+    variable, usual = f"PTMPI_PID_OF_RANK_{launch.rank}_OF_{launch.size}", sys.excepthook
+    pid = os.environ.setdefault(variable, str(os.getpid()))
+
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        exit_with(error)
+        if pid == str(os.getpid()):
+            exit_with(error)
+        usual(kind, error, trace)
 
     sys.excepthook = hook
 

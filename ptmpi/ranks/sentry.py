@@ -16,10 +16,15 @@ from pathlib import Path
 _JOIN_SECONDS = 10.0
 # Ranks may have long work of their own to do first, so lateness alone only earns a warning, from the first two.
 LATE_SECONDS, SPEAKERS = 300.0, 2
-# A rank must be missing at several looks in a row, since the launcher may still be starting it.
+# As many ranks must be missing at several looks in a row, since the launcher may still be starting them.
 _LOOK_SECONDS, _LOOKS = 0.5, 6
-# MPICH's launcher does not end a job when a rank exits before MPI has started.
-_HYDRA_PROXY, _HYDRA_RANKS = "hydra_pmi_proxy", "MPI_LOCALNRANKS"
+# These launchers of MPICH and Open MPI do not end a job when a rank exits before MPI has started.
+# Each is the parent of its node's ranks, and has a variable for their number.
+_RANKS_ON_NODE = {
+    "hydra_pmi_proxy": "MPI_LOCALNRANKS",
+    "prterun": "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "prted": "OMPI_COMM_WORLD_LOCAL_SIZE",
+}
 
 
 def late_warning(rank: int) -> str:
@@ -33,7 +38,7 @@ def late_warning(rank: int) -> str:
 def posted(rank: int, size: int, last_word: str = "") -> Iterator[None]:
     """A rank that has failed gives its report as `last_word`, to be printed if the others do not come."""
     with ExitStack() as stack:
-        if last_word or rank < SPEAKERS or _HYDRA_RANKS in os.environ:
+        if last_word or rank < SPEAKERS or any(name in os.environ for name in _RANKS_ON_NODE.values()):
             with suppress(OSError):
                 command = [sys.executable, "-I", "-S", __file__, *map(str, (os.getpid(), rank, size))]
                 sentry = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
@@ -50,11 +55,11 @@ def _watch(parent: int, rank: int, size: int) -> None:
     if last_word := sys.stdin.buffer.read():
         return _end(parent, last_word, _JOIN_SECONDS * (1 + rank / size))
     warn_at = time.monotonic() + LATE_SECONDS if rank < SPEAKERS else float("inf")
-    missed = 0
+    looks = [0] * _LOOKS
     while os.getppid() == parent:
         time.sleep(_LOOK_SECONDS)
-        missed = missed + 1 if _a_rank_is_missing(parent) else 0
-        if missed == _LOOKS:
+        looks = [*looks[1:], _missing_ranks(parent)]
+        if min(looks) == max(looks) > 0:
             news = "ptmpi: error: a rank exited before it called ptmpi.sample, which every rank must call.\n"
             return _end(parent, news.encode(), 3 * rank / size)
         if time.monotonic() > warn_at:
@@ -63,20 +68,23 @@ def _watch(parent: int, rank: int, size: int) -> None:
 
 
 def _end(parent: int, text: bytes, delay: float) -> None:
-    time.sleep(delay)
-    if os.getppid() == parent:
-        os.write(2, text)
-        os.kill(parent, signal.SIGKILL)
+    deadline = time.monotonic() + delay
+    while os.getppid() == parent:
+        if (left := deadline - time.monotonic()) <= 0:
+            os.write(2, text)
+            return os.kill(parent, signal.SIGKILL)
+        time.sleep(min(left, _LOOK_SECONDS))
 
 
-def _a_rank_is_missing(process: int) -> bool:
-    """Whether MPICH's launcher has fewer live processes on this node than it was to start."""
+def _missing_ranks(process: int) -> int:
+    """How many fewer live processes the launcher has on this node than it was to start; 0 if that cannot be seen."""
     with suppress(OSError, KeyError, ValueError):
-        while Path(f"/proc/{process}/comm").read_text().strip() != _HYDRA_PROXY:
+        while (name := Path(f"/proc/{process}/comm").read_text().strip()) not in _RANKS_ON_NODE:
             process = int(_status(process)[1])
-        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
-        return 0 < sum(_status(int(child))[0] != "Z" for child in children) < int(os.environ[_HYDRA_RANKS])
-    return False
+        children = " ".join(path.read_text() for path in Path(f"/proc/{process}").glob("task/*/children")).split()
+        if live := sum(_status(int(child))[0] != "Z" for child in children):
+            return int(os.environ[_RANKS_ON_NODE[name]]) - live
+    return 0
 
 
 def _status(process: int) -> list[str]:

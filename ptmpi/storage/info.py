@@ -83,6 +83,11 @@ class RunInfo:
         return [*self.parameters, LOG_LIKELIHOOD, LOG_PRIOR, *self.extras, *self.notes]
 
 
+def rate(part: Any, whole: Any) -> np.ndarray:
+    """Of counts such as those above. NaN where nothing was tried."""
+    return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=np.greater(whole, 0))
+
+
 def model_fields(model: "Model") -> dict[str, Any]:
     """The fields of RunInfo that the model settles."""
     return {

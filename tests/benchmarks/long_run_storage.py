@@ -2,17 +2,21 @@
 
 Samples 30 parameters for that many draws and for ten times as many, each in a new process, with a checkpoint after
 the same number of scans. Prints peak memory and CPU times: of a checkpoint and of its segment (the least of the run's
-last 30, as the kernel's cost of a new page of file cache varies threefold), of the fold, and of reading every parameter
-back. The longer run needs 6 GB of disk.
+last 30), of the fold, and of reading every parameter back. The kernel's share of the fold is given apart, beside its
+time for a plain copy of run.h5: in a virtual machine, its cost for a new page of file cache varies tenfold. The longer
+run needs 6 GB of disk.
 """
 
 import argparse
 import json
+import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from scipy import stats
 
@@ -21,22 +25,36 @@ from ptmpi.storage import folded, open_run
 from ptmpi.storage.folder_store import FolderStore
 
 PARAMETERS, REPLICAS, CHECKPOINT_SCANS = 30, 100, 250
+HEADINGS = "draws", "peak MB", "checkpoint ms", "segment ms", "fold: own s", "fold: kernel s", "plain copy s", "read s"
 
 
-def timed(owner, name):
+def timed(owner, name, clock=time.process_time):
     original, seconds = getattr(owner, name), []
 
     def wrapper(*arguments):
-        began = time.process_time()
+        began = clock()
         original(*arguments)
-        seconds.append(time.process_time() - began)
+        seconds.append(clock() - began)
 
     setattr(owner, name, wrapper)
     return seconds
 
 
+def kernel_time():
+    return os.times().system
+
+
+def seconds_to_copy(path):
+    began = kernel_time()
+    with open(path, "rb") as source, open(path.with_name("copy"), "wb") as copy:
+        shutil.copyfileobj(source, copy, 2**23)
+        os.fsync(copy)
+    return kernel_time() - began
+
+
 def measure(draws):
     checkpoints, segments, folds = timed(FolderStore, "checkpoint"), timed(FolderStore, "append"), timed(folded, "fold")
+    folds_in_kernel = timed(folded, "fold", kernel_time)
     priors = {f"x{index}": stats.uniform(-10, 20) for index in range(PARAMETERS)}
     model = ptmpi.Model(lambda x: -0.5 * (x**2).sum(axis=1), priors, vectorized=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -48,7 +66,9 @@ def measure(draws):
         for name in priors:
             run.read(name)
         reading = time.process_time() - began
-    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), folds[0], reading]
+        copying = seconds_to_copy(Path(folder, "run.h5"))
+    fold = [folds[0] - folds_in_kernel[0], folds_in_kernel[0], copying]
+    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), *fold, reading]
 
 
 def main():
@@ -58,10 +78,10 @@ def main():
     arguments = parser.parse_args()
     if arguments.once:
         return print(json.dumps(measure(arguments.draws)))
-    print(f"{'draws':>12}{'peak MB':>12}{'checkpoint ms':>15}{'segment ms':>12}{'fold s':>10}{'read s':>10}")
+    print(*(f"{heading:>14}" for heading in HEADINGS))
     for draws in (arguments.draws, 10 * arguments.draws):
         output = subprocess.check_output([sys.executable, __file__, "--once", f"--draws={draws}"])
-        print("{:>12,}{:>12.1f}{:>15.2f}{:>12.2f}{:>10.2f}{:>10.2f}".format(draws, *json.loads(output)), flush=True)
+        print(f"{draws:>14,}", *(f"{figure:>14.2f}" for figure in json.loads(output)), flush=True)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,12 @@ print(connect().lead(lambda _: "met"), end="")
     assert (job.returncode, job.stdout, job.stderr.count("for the other ranks to call")) == (0, "met" * 3, 1)
 
 
+def test_a_program_that_a_rank_starts_fails_on_its_own():
+    text = "import subprocess; connect(); print(subprocess.call([sys.executable, '-c', 'import ptmpi; 1 / 0']), end='')"
+    job = script(2, text)
+    assert (job.returncode, job.stdout, job.stderr.count("ZeroDivisionError")) == (0, "11", 2)
+
+
 def test_a_rank_that_fails_while_root_is_busy_speaks_for_itself():
     job = script(3, "with connect().guard():\n if rank: sys.exit(0)\n import time; time.sleep(100)")
     assert job.returncode == 1 and job.stderr.count("ptmpi: stopped by SystemExit on rank") == 1
