@@ -1,4 +1,4 @@
-"""BFGS for many scouts in step, so that each stage of it is one batch of evaluations.
+"""BFGS for many scouts at once: one batch of evaluations holds whatever each of them needs next.
 
 scipy's optimisers take one start at a time and keep their state to themselves, which would leave
 ranks idle and allow no checkpoint on the way.
@@ -20,7 +20,7 @@ CALM_STEPS, CALM_GAIN = 2, 0.001
 
 @dataclass
 class Wave:
-    """Scouts under way, one row each."""
+    """Scouts under way, one row each. A scout tries lengths along a line, and measures its slope at the last."""
 
     v: np.ndarray
     height: np.ndarray
@@ -28,20 +28,32 @@ class Wave:
     # The estimate of minus the inverse Hessian, and the diagonal of its inverse.
     covariance: np.ndarray
     stiffness: np.ndarray
+    # The line: the length to try next, and the best so far (0 while nowhere is higher) with its height.
+    direction: np.ndarray
+    length: np.ndarray
+    best_length: np.ndarray
+    best_height: np.ndarray
+    # Whether the next try should be the line's last.
+    measuring: np.ndarray
+    tries: np.ndarray
     calm: np.ndarray
     steps: np.ndarray
     restarts: np.ndarray
 
     @classmethod
     def launch(cls, v: np.ndarray, terrain: Terrain) -> "Wave":
-        (count, ndim), height = v.shape, terrain.height(v)
-        slope = terrain.slope(v, height, np.full(v.shape, 1e-6))
-        counters = np.zeros((3, count), int)
-        wave = cls(v, height, slope, np.tile(np.eye(ndim), (count, 1, 1)), np.ones(v.shape), *counters)
-        return wave.take(np.isfinite(height))
+        (count, ndim), (height, slope) = v.shape, terrain.probe(v, np.full(v.shape, 1e-6))
+        shape = np.tile(np.eye(ndim), (count, 1, 1)), np.ones(v.shape)
+        line = np.zeros(v.shape), *np.zeros((3, count)), np.zeros(count, bool)
+        wave = cls(v, height, slope, *shape, *line, *np.zeros((4, count), int))
+        wave._aim(np.arange(count), terrain)
+        return wave.without(~np.isfinite(height))
 
     def take(self, chosen: np.ndarray | int) -> "Wave":
         return Wave(**{name: values[chosen] for name, values in vars(self).items()})
+
+    def without(self, unwanted: np.ndarray) -> "Wave":
+        return self.take(~unwanted) if unwanted.any() else self
 
     @property
     def climbing(self) -> np.ndarray:
@@ -59,26 +71,20 @@ class Wave:
         return far[np.argsort(-np.abs(self.v[far]))]
 
     def climb(self, terrain: Terrain) -> None:
-        """One step for each scout that has not arrived."""
-        rows = np.flatnonzero(self.climbing)
-        direction = np.einsum("sij,sj->si", self.covariance[rows], self.slope[rows])
-        # A coordinate goes deeper into a bound's edge only on its own slope, and is not dragged there by others.
-        v = self.v[rows]
-        direction[terrain.bounded & (np.abs(v) > EDGE) & (direction * v > 0) & (self.slope[rows] * v < 0)] = 0
-        promise = (direction * self.slope[rows]).sum(axis=1)
-        length, height = _line_search(v, self.height[rows], direction, promise, terrain)
-        gain = height - self.height[rows]
-        calm = (gain < CALM_GAIN) & (promise < 2 * CALM_GAIN)
-        self.calm[rows] = np.where(length > 0, (self.calm[rows] + 1) * calm, CALM_STEPS)
-        self.steps[rows] += 1
-
-        moved = length > 0
-        rows, length, step = rows[moved], length[moved], (length[:, None] * direction)[moved]
-        self.v[rows], self.height[rows] = self.v[rows] + step, height[moved]
-        if len(rows):
-            old = self.slope[rows]
-            self._measure_slope(rows, terrain)
-            self._learn(rows, step, old - self.slope[rows], length[:, None] * old)
+        """One batch: the next point on each scout's line, with its slope if the scout expects to move there."""
+        climbing = self.climbing
+        measuring = np.flatnonzero(climbing & self.measuring)
+        rows = np.concatenate([measuring, np.flatnonzero(climbing & ~self.measuring)])
+        tried = self.length[rows]
+        v = self.v[rows] + tried[:, None] * self.direction[rows]
+        reached, slope = terrain.probe(v, self._differences(measuring))
+        self._follow_line(rows, reached, terrain)
+        if len(higher := np.flatnonzero(reached[: len(measuring)] > self.height[measuring])):
+            moved = rows[higher]
+            self._move(moved, v[higher], reached[higher])
+            self._learn(moved, tried[higher], slope[higher])
+            self._aim(moved, terrain)
+        self.calm[self.tries >= LINE_TRIES + 2 * self.measuring] = CALM_STEPS
 
     def climb_on(self, row: int, covariance: np.ndarray, terrain: Terrain) -> bool:
         """Set a scout going again if a measured `covariance` shows that its own had stopped it short."""
@@ -87,49 +93,73 @@ class Wave:
         self.covariance[row], self.calm[row], self.steps[row] = covariance, 0, 0
         self.stiffness[row] = np.linalg.pinv(covariance, rcond=1e-30, hermitian=True).diagonal()
         self.restarts[row] += 1
-        self._measure_slope(np.array([row]), terrain)
+        rows = np.array([row])
+        self.slope[rows] = terrain.probe(self.v[rows], self._differences(rows))[1]
+        self._aim(rows, terrain)
         return True
 
-    def _measure_slope(self, rows: np.ndarray, terrain: Terrain) -> None:
-        differences = np.clip(1e-3 / np.sqrt(self.stiffness[rows]), 1e-13, 1e-4)
-        self.slope[rows] = terrain.slope(self.v[rows], self.height[rows], differences)
+    def _differences(self, rows: np.ndarray) -> np.ndarray:
+        return np.clip(1e-3 / np.sqrt(self.stiffness[rows]), 1e-13, 1e-4)
 
-    def _learn(self, rows: np.ndarray, step: np.ndarray, change: np.ndarray, expected: np.ndarray) -> None:
-        """The BFGS update, with Powell's damping where the slope fell by much less than `expected`."""
+    def _aim(self, rows: np.ndarray, terrain: Terrain) -> None:
+        """Lay a new line for scouts whose slope is fresh. Those for which it does not rise have arrived."""
+        v, slope = self.v[rows], self.slope[rows]
+        direction = self._times_covariance(rows, slope)
+        # A coordinate goes deeper into a bound's edge only on its own slope, and is not dragged there by others.
+        direction[terrain.bounded & (np.abs(v) > EDGE) & (direction * v > 0) & (slope * v < 0)] = 0
+        self.direction[rows], self.measuring[rows], self.tries[rows] = direction, False, 0
+        self.length[rows] = np.minimum(1, self._longest(rows, terrain))
+        self.best_length[rows], self.best_height[rows] = 0, self.height[rows]
+        self.calm[rows[~(self._promise(rows) > 0)]] = CALM_STEPS
+
+    def _promise(self, rows: np.ndarray) -> np.ndarray:
+        """The rise along each line, for a length of 1 at its present slope."""
+        return (self.direction[rows] * self.slope[rows]).sum(axis=1)
+
+    def _longest(self, rows: np.ndarray, terrain: Terrain) -> np.ndarray:
+        # Past a bound's edge the slope all but vanishes, so a scout that leapt there would not come back.
+        direction = self.direction[rows]
+        room = np.clip(EDGE + 0.4 - self.v[rows] * np.sign(direction), 0.4, LONGEST_STEP)
+        return (np.where(terrain.bounded, room, LONGEST_STEP) / np.abs(direction)).min(axis=1)
+
+    def _follow_line(self, rows: np.ndarray, reached: np.ndarray, terrain: Terrain) -> None:
+        """Take in the heights `reached`, and choose the next lengths."""
+        tried, found_before, higher = self.length[rows], self.best_length[rows] > 0, reached > self.best_height[rows]
+        self.best_length[rows[higher]], self.best_height[rows[higher]] = tried[higher], reached[higher]
+        # The top of the parabola through the two heights, as a multiple of the length tried.
+        shortfall = 1 - (reached - self.height[rows]) / (tried * self._promise(rows))
+        factor = np.where(np.isfinite(reached), np.clip(0.5 / np.maximum(shortfall, 1e-9), 0.01, 4), 0.25)
+        length = np.minimum(tried * factor, self._longest(rows, terrain))
+        overshot = found_before & ~higher
+        self.length[rows] = np.where(overshot, self.best_length[rows], length)
+        self.tries[rows] += 1
+        near_top = ~(np.abs(np.log(length / tried)) > 0.5) | (self.tries[rows] >= LINE_TRIES)
+        self.measuring[rows] = overshot | (higher & near_top)
+
+    def _move(self, rows: np.ndarray, v: np.ndarray, height: np.ndarray) -> None:
+        calm = (height - self.height[rows] < CALM_GAIN) & (self._promise(rows) < 2 * CALM_GAIN)
+        self.calm[rows] = (self.calm[rows] + 1) * calm
+        self.v[rows], self.height[rows] = v, height
+        self.steps[rows] += 1
+
+    def _learn(self, rows: np.ndarray, length: np.ndarray, slope: np.ndarray) -> None:
+        """The BFGS update for the new `slope`, with Powell's damping where it fell by much less than expected."""
+        length, old = length[:, None], self.slope[rows]
+        step, change, expected = length * self.direction[rows], old - slope, length * old
+        self.slope[rows] = slope
         foreseen, found = ((step * values).sum(axis=1, keepdims=True) for values in (expected, change))
         trust = np.where(found < 0.2 * foreseen, 0.8 * foreseen / (foreseen - found), 1)
         change = trust * change + (1 - trust) * expected
         found = (step * change).sum(axis=1, keepdims=True)
-        image = np.einsum("sij,sj->si", self.covariance[rows], change)
+        image = self._times_covariance(rows, change)
         half = step * (1 + (image * change).sum(axis=1, keepdims=True) / found) / (2 * found) - image / found
         stiffness = self.stiffness[rows] + change**2 / found - expected**2 / foreseen
-        for row, along, across, diagonal in zip(rows, step, half, stiffness, strict=True):
-            if np.isfinite(across).all() and np.isfinite(diagonal).all():
-                update = along[:, None] * across
-                self.covariance[row] += update + update.T
-                self.stiffness[row] = np.maximum(diagonal, 1e-6 * self.stiffness[row])
+        sound = np.isfinite(half + stiffness).all(axis=1)
+        rows, pair = rows[sound], np.stack([step, half], axis=1)[sound]
+        self.stiffness[rows] = np.maximum(stiffness[sound], 1e-6 * self.stiffness[rows])
+        for row, vectors, crossed in zip(rows.tolist(), pair.swapaxes(1, 2), pair[:, [1, 0]], strict=True):
+            self.covariance[row] += vectors @ crossed
 
-
-def _line_search(
-    v: np.ndarray, height: np.ndarray, direction: np.ndarray, promise: np.ndarray, terrain: Terrain
-) -> tuple[np.ndarray, np.ndarray]:
-    """How far each scout goes along its direction (0 if nowhere is higher), and the height there."""
-    # Past a bound's edge the slope all but vanishes, so a scout that leapt there would not come back.
-    room = np.where(terrain.bounded, np.clip(EDGE + 0.4 - v * np.sign(direction), 0.4, LONGEST_STEP), LONGEST_STEP)
-    longest = (room / np.abs(direction)).min(axis=1)
-    length, best_length, best = np.minimum(1, longest), np.zeros(len(v)), height.copy()
-    rows = np.flatnonzero(promise > 0)
-    for _ in range(LINE_TRIES):
-        if not len(rows):
-            break
-        tried, found_before = length[rows], best_length[rows] > 0
-        reached = terrain.height(v[rows] + tried[:, None] * direction[rows])
-        higher = reached > best[rows]
-        best_length[rows[higher]], best[rows[higher]] = tried[higher], reached[higher]
-        # The top of the parabola through the two heights, as a multiple of the length tried.
-        shortfall = 1 - (reached - height[rows]) / (tried * promise[rows])
-        factor = np.where(np.isfinite(reached), np.clip(0.5 / np.maximum(shortfall, 1e-9), 0.01, 4), 0.25)
-        length[rows] = np.minimum(tried * factor, longest[rows])
-        far_off = np.abs(np.log(length[rows] / tried)) > 0.5
-        rows = rows[np.where(higher, far_off, ~found_before)]
-    return best_length, best
+    def _times_covariance(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Scout by scout, since with many parameters a copy of the matrices would cost more than the products."""
+        return np.array([self.covariance[row] @ vector for row, vector in zip(rows.tolist(), vectors, strict=True)])

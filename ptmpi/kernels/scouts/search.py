@@ -21,7 +21,8 @@ from ptmpi.tempering.starts import Start
 SURVEY_DRAWS = 256
 # Shares of the budget for the scouts from the prior, and for all scouts.
 FIRST_SHARE, WHOLE_SHARE = 0.1, 0.17
-QUIET_ROUNDS = 3
+# Each wave takes about as many batches, however large. So one large wave checks the chains, once they have spread out.
+CHECKING_ROUND, CHECKING_WAVES = 2, 3
 # The share of scouts that end on unseen peaks estimates the chance that the next one will (Good 1953).
 # While it is above RUGGED, scouts go on: from the prior up to a count, then at a share of each round's cost.
 RUGGED, MOST_FROM_PRIOR, ROUND_SHARE = 0.08, 600, 0.3
@@ -47,7 +48,7 @@ class Scouts(Search):
         mostly_feasible = 2 * len(survey) > setup.evaluations()
         self.finds.begin(self._terrain_for(setup), find_swaps(survey, setup))
         self.state = {"survey": survey.table, "mostly_feasible": mostly_feasible, "wave": {}, "from_prior": True}
-        self.state.update(sent=0, sent_at_news=0, spent=0, quiet_rounds=0, wave_size=1, unseen=0)
+        self.state.update(sent=0, sent_at_news=0, spent=0, checked=0, wave_size=1, unseen=0)
         # Good draws go first, since a small budget may allow no others.
         x = survey.x[np.argsort(-survey.log_density())[:: max(1, len(survey) // 32)]]
         x = x if setup.start is None else np.concatenate([setup.start[:4], x])
@@ -68,8 +69,8 @@ class Scouts(Search):
 
     @property
     def quiet(self) -> bool:
-        """Whether the latest round brought no news."""
-        return self.state["quiet_rounds"] > 0
+        """Whether the latest scouts from the chains brought no news."""
+        return self.state["checked"] > 0
 
     def advance(self, setup: Setup) -> None:
         wave, terrain, before = rebuilt(Wave, self.state["wave"]), self._terrain_for(setup), setup.evaluations()
@@ -80,30 +81,32 @@ class Scouts(Search):
             finding = self.finds.examine(wave, highest, terrain, self._allowance(setup))
             self.state["unseen"] += finding in (Finding.LIGHT_PEAK, Finding.WEIGHTY_PEAK)
             if finding is Finding.WEIGHTY_PEAK:
-                self.state.update(sent_at_news=self.state["sent"], quiet_rounds=0)
+                self.state.update(sent_at_news=self.state["sent"], checked=0)
             if finding is not Finding.SLOPE:
-                wave = wave.take(np.arange(len(wave.v)) != highest)
+                wave = wave.without(np.arange(len(wave.v)) == highest)
         elif len(wave.v):
             wave.climb(terrain)
-        wave = wave.take(~self.finds.are_known(wave, terrain))
+        wave = wave.without(self.finds.are_known(wave, terrain))
         self.state["spent"] += setup.evaluations() - before
         self.state["wave"] = vars(wave) if len(wave.v) else {}
-        if not self.busy and self.state["from_prior"] and self._wants_more():
+        if not self.busy and self.state["from_prior"] and (wanted := self._wanted_from_prior()):
             rng = setup.random.independent("scouts", self.state["sent"])
-            count = min(max(self._least_wave, self.state["sent"] // 2), self._affordable(setup))
+            count = min(wanted, self._affordable(setup))
             x = rng.permutation(self.survey.x)[:count]
             # Fresh draws, unless most of them would be infeasible.
             self._launch(setup.model.draw_prior(count, rng) if self.state["mostly_feasible"] else x, setup)
 
     def follow(self, report: RoundReport, setup: Setup) -> None:
         """Start from high points of the chains that the known modes do not explain."""
-        state, count = self.state, self._least_wave
-        state.update(from_prior=False, quiet_rounds=state["quiet_rounds"] + 1)
+        state, least = self.state, self._least_wave
         if self._rugged:
-            count = max(count, int(ROUND_SHARE * report.scans * report.layout.walkers / self._cost_per_scout))
-        elif state["quiet_rounds"] > QUIET_ROUNDS:
+            count = max(least, int(ROUND_SHARE * report.scans * report.layout.walkers / self._cost_per_scout))
+        elif report.number < CHECKING_ROUND or (count := CHECKING_WAVES * least - state["checked"]) <= 0:
             return
+        state["from_prior"] = False
         count = min(count, self._affordable(setup))
+        # Where no scout can be afforded, there is nothing to wait for.
+        state["checked"] += max(count, 1)
         chart, rng = self._terrain_for(setup).chart, setup.random.independent("scouts")
         chains, counts = np.unique(np.resize(rng.permutation(report.layout.chains), count), return_counts=True)
         starts = [_unexplained(report, *wanted, self.modes, chart, rng) for wanted in zip(chains, counts, strict=True)]
@@ -129,9 +132,11 @@ class Scouts(Search):
     def _rugged(self) -> bool:
         return self.state["unseen"] > RUGGED * self.state["wave_size"]
 
-    def _wants_more(self) -> bool:
-        state, patience = self.state, 0.75 * min(1 + self.finds.weighty_modes, 4) * self._least_wave
-        return state["sent"] < MOST_FROM_PRIOR and (self._rugged or state["sent"] - state["sent_at_news"] < patience)
+    def _wanted_from_prior(self) -> int:
+        """The size of the next wave. The more modes are known, the more scouts must go without news."""
+        sent, patience = self.state["sent"], min(1 + self.finds.weighty_modes, 3) * self._least_wave
+        wanted = max(patience - (sent - self.state["sent_at_news"]), self._rugged * max(self._least_wave, sent // 2))
+        return wanted if sent < MOST_FROM_PRIOR else 0
 
     def _allowance(self, setup: Setup) -> float:
         return (FIRST_SHARE if self.state["from_prior"] else WHOLE_SHARE) * setup.goal.evaluations - self.state["spent"]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ptmpi.core.parts import Setup
+from ptmpi.core.points import Points
 from ptmpi.kernels.chart import Chart
 
 BARRIER_STEP = 1e-5
@@ -61,25 +62,38 @@ class Terrain:
         return np.log(np.where(self._above, below, 1) * np.where(self._below, above, 1))
 
     def height_at(self, u: np.ndarray) -> np.ndarray:
-        x, log_jacobian = self.chart.backward(u)
-        return np.fmax(self.setup.evaluate(x).log_density() - log_jacobian + self.barrier(u).sum(axis=1), -np.inf)
+        return self._survey(u)[0]
 
     def height(self, v: np.ndarray) -> np.ndarray:
         return self.height_at(self.charted(v))
 
-    def slope(self, v: np.ndarray, height: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The height's gradient: the model's own, or else by forward differences, all in one batch."""
-        model, (count, ndim), u = self.setup.model, v.shape, self.charted(v)
+    def probe(self, v: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """In one batch: the heights at `v`, and the slopes at as many of the first as there are rows of `steps`.
+
+        The slopes come from the model's gradient, or else from forward differences over those steps.
+        """
+        model, (count, ndim), u = self.setup.model, steps.shape, self.charted(v)
+        if not count:
+            return self.height_at(u), steps
         if model.has_gradient:
-            x = self.chart.backward(u)[0]
-            own = self.setup.evaluate(x, gradient=True).gradient + model.log_prior_gradient(x)
-            ends = (self.charted(v + step) for step in (BARRIER_STEP, -BARRIER_STEP))
-            ahead, behind = (self.barrier(end) + np.where(model.log_scaled, end, 0) for end in ends)
-            slope = own * self.stretch(u) * np.where(model.log_scaled, np.exp(u), 1)
-            slope += (ahead - behind) / (2 * BARRIER_STEP)
+            height, points = self._survey(u, gradient=True)
+            slope = self._slope_from_gradient(v[:count], u[:count], points[:count])
         else:
+            steps = np.where(model.integer, 1 / self.stretch(u[:count]), steps) if model.integer.any() else steps
             # Only the coordinate that a point steps along is mapped anew.
-            steps = np.where(model.integer, 1 / self.stretch(u), steps)
-            stepped = np.where(np.eye(ndim, dtype=bool), self.charted(v + steps)[:, None], u[:, None])
-            slope = (self.height_at(stepped.reshape(-1, ndim)).reshape(count, ndim) - height[:, None]) / steps
-        return np.where(np.isfinite(slope), slope, 0)
+            stepped = np.where(np.eye(ndim, dtype=bool), self.charted(v[:count] + steps)[:, None], u[:count, None])
+            height, ahead = np.split(self.height_at(np.concatenate([u, stepped.reshape(-1, ndim)])), [len(v)])
+            slope = (ahead.reshape(count, ndim) - height[:count, None]) / steps
+        return height, np.where(np.isfinite(slope), slope, 0)
+
+    def _survey(self, u: np.ndarray, gradient: bool = False) -> tuple[np.ndarray, Points]:
+        x, log_jacobian = self.chart.backward(u)
+        points = self.setup.evaluate(x, gradient)
+        return np.fmax(points.log_density() - log_jacobian + self.barrier(u).sum(axis=1), -np.inf), points
+
+    def _slope_from_gradient(self, v: np.ndarray, u: np.ndarray, points: Points) -> np.ndarray:
+        model = self.setup.model
+        own = (points.gradient + model.log_prior_gradient(points.x)) * np.where(model.log_scaled, np.exp(u), 1)
+        ends = (self.charted(v + step) for step in (BARRIER_STEP, -BARRIER_STEP))
+        ahead, behind = (self.barrier(end) + np.where(model.log_scaled, end, 0) for end in ends)
+        return own * self.stretch(u) + (ahead - behind) / (2 * BARRIER_STEP)
