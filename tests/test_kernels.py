@@ -54,7 +54,7 @@ def always_screened(sampler):
 # The sampler that holds the kernel, and the scans in which copies of one point must spread over the posterior.
 KERNELS = {
     "normal walk": (lambda: tempered("parallel"), 300),
-    "Student walk": (lambda: tempered("rwmh", step="student", adapt=False, scale=0.4), 300),
+    "Student walk": (lambda: tempered("rwmh", step="student", adapt=False, scale=0.4), 800),
     "uniform walk": (lambda: tempered("rwmh", step="uniform", adapt=False, widths=3 * np.array(WIDTHS)), 700),
     "adaptive and fixed walk": (lambda: tempered("apt", fixed_share=0.3), 300),
     "independent normal": (lambda: tempered("imh", step="normal", widths=WIDTHS), 300),

@@ -83,7 +83,6 @@ class ScanReport:
     number: int
     layout: Layout
     betas: np.ndarray
-    moved: np.ndarray
     move: np.ndarray
     accepted: np.ndarray
     probability: np.ndarray
@@ -103,8 +102,9 @@ class RoundReport:
     evaluations: int
     layout: Layout
     betas: np.ndarray
-    # Snapshots from the round's last three quarters, as (snapshot, walker).
+    # Snapshots from the round's last three quarters, as (snapshot, walker), and the scans from one to the next.
     history: Points
+    stride: float
     # By move, then chain; NaN where a move was not tried.
     acceptance: dict[str, np.ndarray]
     swap_probability: np.ndarray

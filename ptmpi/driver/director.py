@@ -9,7 +9,9 @@ from ptmpi.core.randomness import Randomness
 from ptmpi.core.saved import Saved, other_version, rebuilt
 from ptmpi.core.target import Target
 from ptmpi.driver.coordinator import Coordinator
+from ptmpi.driver.history import snapshot_span
 from ptmpi.driver.ledger import WITNESSES, Ledger, check_unchanged
+from ptmpi.driver.model_checks import check_model
 from ptmpi.driver.options import MAX_REPLICAS, RunOptions
 from ptmpi.driver.origin import Origin, evaluate_start, read_origin
 from ptmpi.driver.position import Position
@@ -109,6 +111,7 @@ class Director:
         old_betas = sampler.ladder.betas
         if self.history:
             report = self.report()
+            check_model(report, setup)
             for tuner in tuners:
                 tuner.after_round(report, setup)
                 setup.betas = sampler.ladder.betas
@@ -132,6 +135,7 @@ class Director:
             position.layout,
             self.sampler.ladder.betas,
             self.target.points(np.array(self.history)),
+            snapshot_span(position.scan - position.round_start) / len(self.history),
             coordinator.acceptance(self.sampler.kernel.moves),
             coordinator.swap_probability,
             coordinator.state["round_trips"],

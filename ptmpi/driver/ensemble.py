@@ -101,10 +101,7 @@ class Ensemble:
         shared = self._ranks.allgather(np.column_stack(scalars + tables), self.ownership.counts)
         move, accepted, probability = shared[:, :3].T
         old, proposed, new = (self._target.points(shared[:, 3 + i * width : 3 + (i + 1) * width]) for i in range(3))
-        moved, accepted = move != RESTED, accepted > 0
-        return ScanReport(
-            number, self.layout, betas, moved, move, accepted, probability, old, proposed, new, swap_chance
-        )
+        return ScanReport(number, self.layout, betas, move, accepted > 0, probability, old, proposed, new, swap_chance)
 
     def swap(self, source: np.ndarray) -> None:
         self._ranks.permute(self.owned.table, source, self.ownership)

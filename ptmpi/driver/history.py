@@ -6,11 +6,15 @@ MOST_SNAPSHOTS = 400
 MOST_VALUES = 2**22
 
 
+def snapshot_span(scans: int) -> int:
+    """All of a round but its first quarter, in which walkers settle after the last refit."""
+    return scans * 3 // 4
+
+
 def snapshot_is_due(position: Position, values: int) -> bool:
-    """Skips the round's first quarter, in which walkers settle after the last refit."""
     if position.round_is_over:
         return True
-    span = (position.round_end - position.round_start) * 3 // 4
+    span = snapshot_span(position.round_end - position.round_start)
     stride = -(-span // min(max(MOST_VALUES // values, 8), MOST_SNAPSHOTS))
     left = position.round_end - position.scan
     return left < span and left % stride == 0

@@ -19,7 +19,7 @@ from ptmpi.model import Model
 
 MOST_DIMENSIONS_FOR_MATRICES = 200
 # Widths alone serve a mode whose longest axis, in units of those widths, is up to this many times its shortest.
-LONGEST_DIAGONAL_RATIO = 20.0
+LONGEST_DIAGONAL_RATIO = 4.0
 # So that a cliff cannot fling a walker to where the likelihood may fail. Any force keeps the move exact.
 LARGEST_KICK = 3.0
 # In standard deviations. On a normal posterior, π/2 gives an independent draw.
@@ -63,7 +63,9 @@ class Hamiltonian(Kernel):
         else:
             # Heat stretches the mode's axes, which are the rows of a root, and does not turn them.
             along = np.array([widths_of((root / prior_widths).T) for root in chain([cold], roots)])
-            self.state.update(root=along / along[0], basis=cold)
+            # Single precision is three times as fast here, and leaps stay reversible however they round.
+            units = widths_of(cold)
+            self.state.update(root=along / along[0], basis=(cold / units).astype(np.float32), units=units)
 
     def _first_root(self, setup: Setup, beta: float, prior_widths: np.ndarray) -> np.ndarray:
         if self.scouts and beta > 0:
@@ -130,9 +132,9 @@ class Hamiltonian(Kernel):
         widths = root[walkers.chain]
         if not basis.size:
             return vectors * widths
-        return (
-            walkers.transform(vectors, basis.T) * widths if transposed else walkers.transform(vectors * widths, basis)
-        )
+        if transposed:
+            return walkers.transform((vectors * self.state["units"]).astype(basis.dtype), basis.T) * widths
+        return walkers.transform((vectors * widths).astype(basis.dtype), basis) * self.state["units"]
 
     @property
     def usual_leaps(self) -> float:

@@ -41,7 +41,7 @@ class HamiltonianTuner(Tuner):
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, scouts = self.kernel.state, self.kernel.scouts
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
-        to_basis = whitened(np.eye(setup.model.ndim), state["basis"]) if state["basis"].size else None
+        to_basis = whitened(np.eye(setup.model.ndim), state["basis"] * state["units"]) if state["basis"].size else None
         for chain, old in enumerate(state["root"]):
             draws = chain_draws(report, chain)
             x = _arrived(draws, report.betas[chain])

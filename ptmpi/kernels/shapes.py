@@ -21,7 +21,7 @@ def check_room_for_matrices(chains: int, ndim: int) -> None:
 
 def shortest(offsets: np.ndarray, model: Model) -> np.ndarray:
     """Differences of positions, taken the short way round in periodic parameters; in place."""
-    if model.periodic.any():
+    if np.count_nonzero(model.periodic):
         period = (model.high - model.low)[model.periodic]
         offsets[..., model.periodic] -= period * np.round(offsets[..., model.periodic] / period)
     return offsets

@@ -10,6 +10,8 @@ from ptmpi.tempering.ladders import Ladder
 from ptmpi.tempering.spacing import affordable_rows
 
 MOST_COLD_WALKERS_PER_CHAIN = 8
+# Cold walkers in warm-up. More would only make a long ladder's rounds cost more.
+MOST_WALKERS_FOR_FITS = 48
 LEAST_ROUNDS = 4
 # Warm-up waits for round trips only within this share of the budget.
 WAITING_SHARE = 0.2
@@ -25,9 +27,11 @@ def correlation_time(report: RoundReport) -> float:
     cuts = np.quantile(values[:: 1 + len(values) // 20], [0.05, 0.5, 0.95], axis=(0, 1))
     shares = np.array([(values < cut).mean(axis=0) for cut in cuts])
     overall = shares.mean(axis=1)
-    times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * 0.75 * report.scans
+    times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * len(values)
     # The worst of many estimates is too high by chance.
-    return max(1.0, float(times.max() / (1 + np.sqrt(3 * np.log(times.size) / len(shares[0])))))
+    snapshots = float(times.max() / (1 + np.sqrt(3 * np.log(times.size) / len(shares[0]))))
+    # Independent snapshots give 1, however far apart they are. Only the excess says anything about scans.
+    return 1 + max(0.0, snapshots - 1) * report.stride
 
 
 @dataclass(eq=False)
@@ -64,7 +68,7 @@ class Pacing(Tuner):
         chains = len(self.ladder.betas)
         spare = max(affordable_rows(setup, report.row_cost) - chains, chains / 2)
         wanted = chains * (0.25 if fitted and state["ready"] else np.clip(6 * acceptance, 0.5, 2))
-        self.ladder.state["cold_walkers"] = int(max(2, min(wanted, spare)))
+        self.ladder.state["cold_walkers"] = int(max(2, min(wanted, spare, MOST_WALKERS_FOR_FITS)))
 
     def after_tuning(self, setup: Setup) -> None:
         """Add cold walkers as far as they yield independent draws and leave scans enough for round trips."""

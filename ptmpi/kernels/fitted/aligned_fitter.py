@@ -8,7 +8,7 @@ import numpy as np
 from ptmpi.core.parts import Part, RoundReport, Setup, State
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.margins import Margins
-from ptmpi.kernels.fitted.mixture import AlignedMixture
+from ptmpi.kernels.fitted.mixture import AlignedMixture, off_axes, onto_axes
 from ptmpi.kernels.fitted.moves import GROUPS
 from ptmpi.kernels.fitted.pooling import FOLDS, Pool, resample
 from ptmpi.kernels.fitted.warp import Warp
@@ -60,19 +60,19 @@ class _Frames:
         self.cut = chart.quiet_cut(np.vstack([modes.mean, self.centre]))
         chart.unroll(modes.mean, self.cut)
         self.low, self.high = chart.bounds(self.cut)
-        self.axes = np.hstack([*modes.axes, np.eye(self.ndim)])
+        self.axes = np.ascontiguousarray(modes.axes.swapaxes(0, 1).reshape(self.ndim, -1))
+        self._squares = self.axes**2
 
     def along(self, z: np.ndarray) -> np.ndarray:
-        return ((z - self.centre) / self.spread @ self.axes).reshape(len(z), -1, self.ndim)
+        return onto_axes((z - self.centre) / self.spread, self.axes)
 
     def tempered(self, beta: float) -> tuple[Margins, Shapes, Shapes]:
         """A map that removes the bounds which the modes meet at β, and their shapes before it and after."""
         weight, centre, width = self.modes.along_axes(beta)
         weight = np.append(weight, LEAST_WEIGHT)
         centre, width = np.vstack([centre, np.zeros(self.ndim)]), np.vstack([width, np.ones(self.ndim)])
-        axes, top = self.axes.reshape(self.ndim, -1, self.ndim), weight.argmax()
-        mean = np.einsum("kj,ikj->ki", centre, axes) * self.spread + self.centre
-        reach = 3.5 * np.sqrt(axes[:, top] ** 2 @ width[top] ** 2) * self.spread
+        mean, top = off_axes(centre[None], self.axes)[0] * self.spread + self.centre, weight.argmax()
+        reach = 3.5 * np.sqrt(off_axes(width[None] ** 2, self._squares)[0, top]) * self.spread
         boxed = np.isfinite(self.high - self.low) & (np.minimum(mean[top] - self.low, self.high - mean[top]) < reach)
         margins = Margins.unboxing(boxed, self.low, self.high, self.centre, self.spread)
         moved = np.einsum("kkj->kj", self.along(margins.forward(mean)[0]))

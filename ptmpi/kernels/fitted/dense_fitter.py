@@ -77,6 +77,7 @@ class DenseFitter(Part):
             self._chart.bounds(cut),
             most_components=min(MOST_FITTED[hot], 1 + MOST_MIXTURE_VALUES // self._ndim**2),
             growth_passes=(poor and ambitious) * (1 if hot else 2),
+            warped_growth_passes=int(ambitious) if hot else 4,
             try_warp=bool(poor or self.state["warped"][old]),
             try_bend=bool(bent[old] or (poor and ambitious and (bent[0] or not hot))),
             seed=int(rng.integers(2**32)),

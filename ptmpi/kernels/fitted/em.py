@@ -95,7 +95,7 @@ def refine(components: Components, draws: Draws, iterations: int) -> Components:
 
 
 def without_empty(components: Components, points: int) -> Components:
-    return components.take(components.weight >= min(2 / points, components.weight.max()))
+    return components.take(~(components.weight < min(2 / points, components.weight.max())))
 
 
 def grow(components: Components, train: Draws, held_out: np.ndarray, most: int, least_gain: float) -> Components | None:

@@ -29,7 +29,9 @@ class FitTask:
     scouted: Components
     bounds: tuple[np.ndarray, np.ndarray]
     most_components: int
+    # The plain mixture goes on from the previous one; behind a warp, one grows afresh.
     growth_passes: int
+    warped_growth_passes: int
     try_warp: bool
     try_bend: bool
     seed: int
@@ -157,7 +159,7 @@ def _best_warped(task: FitTask, plain_score: float, growth: tuple[int, float]) -
     if not candidates:
         return None
     score, warp, single, data = max(candidates, key=lambda candidate: candidate.score)
-    grown = data.grown(single, 1 if task.pool is None else 4, *growth)
+    grown = data.grown(single, task.warped_growth_passes, *growth)
     return _Warped(score + data.score(grown) - data.score(single), warp, grown, data)
 
 

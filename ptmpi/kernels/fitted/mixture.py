@@ -130,7 +130,8 @@ class AlignedMixture(Mixture):
 
     along: np.ndarray
     width: np.ndarray
-    # Not stacked by chain: each component's axes side by side, for points standardised by `centre` and `spread`.
+    # Not stacked by chain: the components' axes side by side, for points standardised by `centre` and `spread`.
+    # The last component is left out, since it has the parameters' own.
     axes: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
@@ -138,18 +139,29 @@ class AlignedMixture(Mixture):
     @staticmethod
     def arrays(weight: np.ndarray, along: np.ndarray, width: np.ndarray, dof: float, **shared: np.ndarray) -> dict:
         """The fields that are stacked by chain."""
-        chains, count, ndim = along.shape
-        weight, axes = weight / weight.sum(axis=1, keepdims=True), shared["axes"].reshape(ndim, count, ndim)
-        mean = (along.swapaxes(0, 1) @ axes.transpose(1, 2, 0)).swapaxes(0, 1) * shared["spread"] + shared["centre"]
+        chains, _, ndim = along.shape
+        weight = weight / weight.sum(axis=1, keepdims=True)
+        mean = off_axes(along, shared["axes"]) * shared["spread"] + shared["centre"]
         log_peak = np.log(weight) + _log_constant(dof, ndim) - np.log(width * shared["spread"]).sum(axis=2)
         common = Mixture(np.full(chains, dof), weight.cumsum(axis=1)[:, None], mean.copy(), log_peak[:, None])
         return vars(common) | {"along": along, "width": width}
 
     def distances(self, z: np.ndarray) -> np.ndarray:
-        along = (((z - self.centre) / self.spread) @ self.axes).reshape(*z.shape[:2], -1, z.shape[2])
+        along = onto_axes((z - self.centre) / self.spread, self.axes)
         return (((along - self.along[:, None]) / self.width[:, None]) ** 2).sum(axis=-1)
 
     def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
         chosen = component[..., None, None] == np.arange(self.mean.shape[1])[:, None]
         along = chosen * (noise * _of_component(self.width, component))[..., None, :]
-        return (along.reshape(*noise.shape[:2], -1) @ self.axes.T) * self.spread
+        return (along[..., :-1, :].reshape(*noise.shape[:2], -1) @ self.axes.T + along[..., -1, :]) * self.spread
+
+
+def onto_axes(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Each point along each aligned component's axes, as (..., component, d)."""
+    return np.concatenate([points @ axes, points], axis=-1).reshape(*points.shape[:-1], -1, len(axes))
+
+
+def off_axes(along: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """The points that are given as (chain, component, d), each along its own component's axes."""
+    turned = along[:, :-1].swapaxes(0, 1) @ axes.reshape(len(axes), -1, len(axes)).transpose(1, 2, 0)
+    return np.concatenate([turned.swapaxes(0, 1), along[:, -1:]], axis=1)

@@ -62,5 +62,13 @@ def resample(log_weight: np.ndarray, fold: np.ndarray, most: int, least: int, rn
     return indices[np.argsort(fold[indices], kind="stable")]
 
 
+def some_draws(report: RoundReport, chain: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A chain's positions from the round. The odd ones come from other walkers than the even ones, if there are any."""
+    x = report.history.x[:, report.layout.of_chain(chain)]
+    snapshots, walkers = x.shape[:2]
+    walker = (2 * rng.integers(max(1, walkers // 2), size=count) + np.arange(count) % 2) % walkers
+    return x[rng.integers(snapshots, size=count), walker]
+
+
 def _log_mean_exp(values: np.ndarray) -> float:
     return float(log_sum_exp(values) - np.log(len(values)))

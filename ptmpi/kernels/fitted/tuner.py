@@ -7,7 +7,7 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Setup, State, Tuner
 from ptmpi.errors import InputError
 from ptmpi.kernels.fitted.aligned_fitter import AlignedFitter
-from ptmpi.kernels.fitted.blocks import Blocks, fit_blocks, pair_up
+from ptmpi.kernels.fitted.block_fitter import BlockFitter
 from ptmpi.kernels.fitted.dense_fitter import DenseFitter
 from ptmpi.kernels.fitted.moves import (
     BLOCKS,
@@ -20,6 +20,7 @@ from ptmpi.kernels.fitted.moves import (
     FittedMoves,
     of_chains,
 )
+from ptmpi.kernels.fitted.pooling import some_draws
 from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.scouts.symmetry import relabellings
 from ptmpi.model import Model
@@ -29,13 +30,17 @@ from ptmpi.tempering.starts import nearest_chains
 MOST_DENSE_PARAMETERS = 128
 MOST_PARAMETERS = 3000
 LEAST_PARAMETERS_FOR_BLOCKS = 12
-BLOCK_DRAWS, ARCHIVE_SIZE = 6000, 64
+ARCHIVE_SIZE = 64
 # Shares of the scans for the moves up to "scouted": at first, and the least, whatever a move seems to be worth.
 FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.0, 0.05, 0.0])
 LEAST_WEIGHTS = np.array([0.06, 0.025, 0.02, 0.02, 0.02, 0.015])
 RELABEL_WEIGHT, NECK_WEIGHT = 0.02, 0.15
-# The moves that have a size, its name and its limit; each is tuned to the same acceptance rate.
-SIZES = ((CRANK_NICOLSON, "crank_step", 0.8), (RANDOM_WALK, "walk_step", 3.0), (BLOCKS, "block_share", 0.8))
+# The moves that have a size: its name, its limit, and the power by which it follows the acceptance rate.
+SIZES = (
+    (CRANK_NICOLSON, "crank_step", 0.8, 0.7),
+    (RANDOM_WALK, "walk_step", 3.0, 0.7),
+    (BLOCKS, "block_share", 0.8, 1.3),
+)
 STEP_ACCEPTANCE = 0.3
 
 
@@ -43,6 +48,7 @@ class FitTuner(Tuner):
     def __init__(self, proposal: FittedMoves, scouts: Scouts) -> None:
         self.proposal, self.scouts = proposal, scouts
         self.fitters = DenseFitter(scouts), AlignedFitter(scouts)
+        self.block_fitter = BlockFitter()
 
     def bind(self, model: Model) -> None:
         if model.ndim > MOST_PARAMETERS:
@@ -71,26 +77,17 @@ class FitTuner(Tuner):
         fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
         fit |= {"relabellings": table, "necks": self.scouts.finds.state["necks"]}
 
-        by_chain: State = {"archive": np.array([_some_draws(report, chain, ARCHIVE_SIZE, rng)[0] for chain in old])}
+        by_chain: State = {"archive": np.array([some_draws(report, chain, ARCHIVE_SIZE, rng) for chain in old])}
         if setup.model.ndim >= LEAST_PARAMETERS_FOR_BLOCKS:
-            fit["pairs"], by_chain["blocks"] = self._blocks(report, old, rng)
-        self.state = {name: self.state[name][old] for _, name, _ in SIZES}
+            fit["pairs"], by_chain["blocks"] = self.block_fitter.refit(report, old, rng)
+        self.state = {name: self.state[name][old] for _, name, *_ in SIZES}
         weights = self._weights(rates, setup, fit)
-        for move, name, most in SIZES:
-            factor = np.clip(np.nan_to_num(rates[move], nan=STEP_ACCEPTANCE) / STEP_ACCEPTANCE, 0.2, 2) ** 0.7
+        for move, name, most, power in SIZES:
+            factor = np.clip(np.nan_to_num(rates[move], nan=STEP_ACCEPTANCE) / STEP_ACCEPTANCE, 0.2, 2) ** power
             self.state[name] = np.minimum(self.state[name] * factor, most)
+        # The move redraws one pair at the least.
+        self.state["block_share"] = np.maximum(self.state["block_share"], 1 / setup.model.ndim)
         self._install(setup, fit, by_chain, weights)
-
-    def _blocks(self, report: RoundReport, old: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, State]:
-        chart, fits = self.proposal.chart, {}
-        for chain in np.unique(old):
-            held = len(report.history) * report.layout.replicas * (1 if chain else report.layout.cold_walkers)
-            x, first_half = _some_draws(report, chain, min(BLOCK_DRAWS // (3 if chain else 1), 2 * held + 50), rng)
-            u = chart.forward(x)[0]
-            if chain == 0:
-                pairs = pair_up(u)
-            fits[chain] = fit_blocks(u, first_half, pairs, *chart.bounds(chart.default_cut))
-        return pairs, Blocks(*map(np.array, zip(*(fits[chain] for chain in old), strict=True)))._asdict()
 
     def _weights(self, rates: np.ndarray, setup: Setup, fit: State) -> np.ndarray:
         """By chain and move. Scans go mostly to the move that promises most effective draws."""
@@ -126,10 +123,3 @@ def _relabelled(report: RoundReport, table: np.ndarray, rng: np.random.Generator
     history = report.history[np.arange(len(report.history))]
     history.x[:] = np.take_along_axis(history.x, table[rng.integers(len(table), size=history.x.shape[:2])], axis=2)
     return replace(report, history=history)
-
-
-def _some_draws(report: RoundReport, chain: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Positions from the round, and which of them are of the replicas that count as its first half."""
-    x = report.history.x[:, report.layout.of_chain(chain)]
-    snapshot, walker = rng.integers(x.shape[:2], size=(count, 2)).T
-    return x[snapshot, walker], walker % 2 == 0
