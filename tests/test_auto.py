@@ -8,6 +8,7 @@ from known_laws import MOST_ERRORS, errors_off, worst_quantile
 from scipy import stats
 
 import ptmpi
+from ptmpi.driver import history
 from ptmpi.kernels.fitted import moves
 from ptmpi.kernels.scouts.search import Scouts
 
@@ -167,6 +168,45 @@ def test_hundreds_of_parameters():
     # So small a budget cannot carry a ladder to the prior.
     assert not result.converged
     assert any("round trip" in reason for reason in result.verdict.reasons)
+
+
+def test_a_mode_with_a_small_basin_is_found():
+    """The broad mode is the higher at 99.8% of the prior, so a few dozen scouts at random would not do."""
+    centre = np.resize([2.0, -2.0], 16)
+    modes = (lambda x: log_normal(x + centre).sum(1), lambda x: log_normal(x - centre, 0.57).sum(1))
+    model = Case(lambda x: np.logaddexp(*(mode(x) for mode in modes)), [flat(-15, 15)] * 16, 0, None).model()
+    x = model.draw_prior(100_000, np.random.default_rng(0))
+    assert np.mean(modes[0](x) > modes[1](x)) > 0.998
+    result = ptmpi.sample(model, seed=1, progress=False, max_evaluations=150_000)
+    assert errors_off(result.draws @ centre > 0, 0.5, result.info.cold_walkers) < MOST_ERRORS
+
+
+def test_blocks_carry_a_posterior_with_more_modes_than_a_fit_has_components():
+    """There are 512. The odd parameter is paired with a column of zeros, which must not bias the hot chains."""
+    case = Case(
+        lambda x: np.logaddexp(np.log(0.3) + log_normal(x + 2, 0.3), np.log(0.7) + log_normal(x - 1, 0.2)).sum(1),
+        [flat(-4, 4)] * 9,
+        -9 * np.log(8),
+        lambda x: 0.3 * normal_cdf(x, -2, 0.3) + 0.7 * normal_cdf(x, 1, 0.2),
+    )
+    result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=250_000)
+    assert result.move_acceptance["blocks"][0] > 0.1
+    assert miss(case, result) < MOST_ERRORS
+    ladder = result.evidence("stepping_stone")
+    assert abs(ladder.log_evidence - case.log_evidence) < 4 * ladder.error < 0.8
+
+
+def test_sparse_snapshots_do_not_prolong_warm_up(monkeypatch):
+    """A run with many parameters has room for only a few a round."""
+    monkeypatch.setattr(history, "MOST_VALUES", 1)
+    result = ptmpi.sample(CASES["no information"].model(), seed=1, progress=False, ess=400, max_evaluations=2_000_000)
+    assert result.converged and result.info.warmup_evaluations < 200_000
+
+
+def test_a_budget_that_stops_a_fruitful_search_is_not_called_converged():
+    model = Case(lambda x: 8 * np.cos(20 * x).sum(1) - (x * x).sum(1), [flat(-3, 3)] * 2, 0, None).model()
+    result = ptmpi.sample(model, seed=1, progress=False, max_evaluations=20_000)
+    assert "cut short" in result.verdict.reasons[0]
 
 
 def test_a_budget_that_cuts_warm_up_short_is_not_called_converged():

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from ptmpi.kernels.fitted.blocks import UNIFORMS, Blocks, fit_blocks, pair_up, paired, unpaired
 from ptmpi.kernels.fitted.fit import Folded
 from ptmpi.kernels.fitted.mixture import Components, DenseMixture
 from ptmpi.kernels.fitted.warp import candidate_warps
@@ -29,6 +30,30 @@ def test_a_mixtures_density_is_scipys_in_any_units(seed, ndim, count):
     assert mixture.log_density(z[None] * units)[0] + np.log(units).sum() == pytest.approx(
         special.logsumexp(terms, axis=0)
     )
+
+
+@seeded
+@given(seeds, st.integers(2, 3))
+def test_pair_histograms_know_the_density_that_they_draw_from(seed, ndim):
+    rng, count = np.random.default_rng(seed), 10_000
+    u = rng.normal(size=(2000, ndim)) + 6 * rng.integers(2, size=(2000, 1))
+    pairs = pair_up(u)
+    fitted = fit_blocks(u, np.arange(2000) % 2 == 0, pairs, np.full(ndim, -np.inf), np.full(ndim, np.inf))
+    blocks, chosen = Blocks(*(values[None] for values in fitted)), np.ones((1, count, len(pairs)), bool)
+    uniform = rng.random((*chosen.shape, UNIFORMS))
+    new = unpaired(blocks.redrawn(paired(u[None, [0] * count], pairs), chosen, uniform)[0], pairs, ndim)
+    # The same numbers lead from a point to itself.
+    assert blocks.redrawn(paired(new, pairs), chosen, uniform)[1] == pytest.approx(0, abs=1e-9)
+
+    # Against one fixed offer, the ratios are the density up to a factor. They must weigh a box as the draws do.
+    low, high = u.min(axis=0), u.max(axis=0)
+    even = rng.uniform(low, high, (1, count, ndim))
+    density = np.exp(blocks.redrawn(paired(even, pairs), chosen, uniform[:, [0] * count])[1][0])
+    drawn, density = new[0, ((new[0] > low) & (new[0] < high)).all(axis=1)], density / density.mean()
+    for cut in (-1.0, 1.5, 4.5, 6.5):
+        share = (drawn[:, -1] < cut).mean()
+        error = np.sqrt(np.var(density * ((even[0, :, -1] < cut) - share)) / count + 0.25 / len(drawn))
+        assert np.mean(density * (even[0, :, -1] < cut)) == pytest.approx(share, abs=5 * error)
 
 
 @seeded

@@ -128,7 +128,7 @@ def test_the_moves_of_auto_are_exact_in_a_funnel():
 
 
 def test_the_moves_of_auto_are_exact_with_many_parameters():
-    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600, unused=("relabel", "neck"))
+    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600)
 
 
 def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():

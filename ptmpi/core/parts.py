@@ -115,6 +115,23 @@ class RoundReport:
         """The evaluations that a row of walkers takes in a scan, counting free rejections as if they were not."""
         return max(self.layout.replicas, self.evaluations / (self.scans * self.layout.rows))
 
+    @cached_property
+    def correlation_time(self) -> float:
+        """In scans, of the cold chain's slowest parameters, from how far its walkers' averages over the round differ.
+
+        It counts visits to the tails, where walkers stick while the acceptance rate looks well.
+        """
+        points = self.history[:, self.layout.of_chain(0)]
+        values = np.concatenate([points.x, points.log_likelihood[..., None]], axis=2)
+        cuts = np.quantile(values[:: 1 + len(values) // 20], [0.05, 0.5, 0.95], axis=(0, 1))
+        shares = np.array([(values < cut).mean(axis=0) for cut in cuts])
+        overall = shares.mean(axis=1)
+        times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * len(values)
+        # The worst of many estimates is too high by chance.
+        snapshots = float(times.max() / (1 + np.sqrt(3 * np.log(times.size) / len(shares[0]))))
+        # Independent snapshots give 1, however far apart they are. Only the excess says anything about scans.
+        return 1 + max(0.0, snapshots - 1) * self.stride
+
 
 class Part:
     """A kernel, proposal, tuner, ladder or other piece of a sampler.

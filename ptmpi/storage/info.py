@@ -19,8 +19,6 @@ LOG_WEIGHT = "log_weight"
 PROPOSED_LOG_WEIGHT = "proposed_log_weight"
 # The move of a chain at β = 0. Its acceptance rate is the share of the prior where the likelihood is finite.
 PRIOR_MOVE = "prior"
-# The move that takes walkers down a funnel, where independent draws need not reach.
-NECK_MOVE = "neck"
 
 
 def position_names(ndim: int) -> list[str]:

@@ -17,23 +17,6 @@ LEAST_ROUNDS = 4
 WAITING_SHARE = 0.2
 
 
-def correlation_time(report: RoundReport) -> float:
-    """In scans, of the cold chain's slowest parameters, from how far its walkers' averages over the round differ.
-
-    It counts visits to the tails, where walkers stick while the acceptance rate looks well.
-    """
-    points = report.history[:, report.layout.of_chain(0)]
-    values = np.concatenate([points.x, points.log_likelihood[..., None]], axis=2)
-    cuts = np.quantile(values[:: 1 + len(values) // 20], [0.05, 0.5, 0.95], axis=(0, 1))
-    shares = np.array([(values < cut).mean(axis=0) for cut in cuts])
-    overall = shares.mean(axis=1)
-    times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * len(values)
-    # The worst of many estimates is too high by chance.
-    snapshots = float(times.max() / (1 + np.sqrt(3 * np.log(times.size) / len(shares[0]))))
-    # Independent snapshots give 1, however far apart they are. Only the excess says anything about scans.
-    return 1 + max(0.0, snapshots - 1) * report.stride
-
-
 @dataclass(eq=False)
 class Pacing(Tuner):
     """`move` is the independent draw from the cold chain's fit."""
@@ -50,7 +33,7 @@ class Pacing(Tuner):
         state, acceptance = self.state, float(np.nan_to_num(report.acceptance[self.move][0]))
         improving = acceptance > 1.15 * state["acceptance"] + 0.01
         # Walkers stick seldom, so one round without it proves little.
-        time = max(correlation_time(report), 0.6 * state["time"])
+        time = max(report.correlation_time, 0.6 * state["time"])
         state.update(acceptance=acceptance, time=time, row_cost=report.row_cost)
         state["in_rounds"] += report.evaluations
         state["round_trips"] += int(report.round_trips.sum())

@@ -12,33 +12,45 @@ from ptmpi.kernels.fitted.mixture import choose
 
 LEVELS = np.array([0, 0.012, 0.06, 0.17, 0.33, 0.5, 0.67, 0.83, 0.94, 0.988, 1])
 BINS = len(LEVELS) - 1
+# A bin is cut into equal strips, which show a slope within it, or a gap between modes.
+STRIPS = 8
+# The uniform numbers that it takes to redraw a pair.
+UNIFORMS = 5
 
 
 class Blocks(NamedTuple):
-    """Stacked by chain, like `Mixture`: `edges` by (pair, side, edge), and `chance` by (pair, cell)."""
+    """Stacked by chain, like `Mixture`, and then by pair."""
 
+    # By (side, edge); by cell; and by (side, bin, strip), the chance within the bin.
     edges: np.ndarray
     chance: np.ndarray
+    strip_chance: np.ndarray
 
     def redrawn(self, u: np.ndarray, chosen: np.ndarray, uniform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Paired points (row, replica, pair, side) with the `chosen` pairs drawn afresh, and the log proposal ratio."""
         row, replica, pair = np.nonzero(chosen)
-        chain = row if len(self.edges) > 1 else 0
-        edges, chance, uniform = self.edges[chain, pair], self.chance[chain, pair], uniform[chosen]
-        new_bins = np.column_stack(np.divmod(choose(chance.cumsum(axis=1), uniform[:, 0]), BINS))
-        old_bins = (u[chosen][..., None] >= edges).sum(axis=-1) - 1
+        chain = row if len(self.edges) > 1 else np.zeros_like(row)
+        old, uniform, sides = u[chosen], uniform[chosen], (chain[:, None], pair[:, None], np.arange(2))
+        old_bins = (old[..., None] >= self.edges[chain, pair]).sum(axis=-1) - 1
         inside = ((old_bins >= 0) & (old_bins < BINS)).all(axis=1)
+        new_bins = np.column_stack(np.divmod(choose(self.chance[chain, pair].cumsum(axis=1), uniform[:, 0]), BINS))
+        new_strips = choose(self.strip_chance[*sides, new_bins].cumsum(axis=-1), uniform[:, 1:3])
 
-        def cell(bins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            start, stop = (np.take_along_axis(edges, bins[..., None] + end, -1)[..., 0] for end in (0, 1))
-            log_chance = np.log(chance[np.arange(len(bins)), bins[:, 0] * BINS + bins[:, 1]])
-            return start, stop - start, log_chance - np.log(stop - start).sum(axis=1)
-
-        start, width, there = cell(new_bins)
+        # The old points, then the new ones.
+        bins = np.array([old_bins.clip(0, BINS - 1), new_bins])
+        start = self.edges[*sides, bins]
+        width = (self.edges[*sides, bins + 1] - start) / STRIPS
+        strips = np.array([_strips_of(old, start[0], width[0]), new_strips])
+        density = self.chance[chain, pair, bins[..., 0] * BINS + bins[..., 1]]
+        here, there = np.log(density) + np.log(self.strip_chance[*sides, bins, strips] / width).sum(axis=-1)
         new = u.copy()
-        new[chosen] = start + width * uniform[:, 1:]
-        ratio = np.where(inside, cell(old_bins.clip(0, BINS - 1))[2] - there, -np.inf)
+        new[chosen] = start[1] + width[1] * (new_strips + uniform[:, 3:])
+        ratio = np.where(inside, here - there, -np.inf)
         return new, np.bincount(row * u.shape[1] + replica, ratio, u[..., 0, 0].size).reshape(u.shape[:2])
+
+
+def _strips_of(values: np.ndarray, start: np.ndarray, width: np.ndarray) -> np.ndarray:
+    return np.fmin(np.fmax((values - start) / width, 0), STRIPS - 1).astype(int)
 
 
 def pair_up(u: np.ndarray) -> np.ndarray:
@@ -76,15 +88,27 @@ def fit_blocks(u: np.ndarray, first_half: np.ndarray, pairs: np.ndarray, low: np
     edges += 0.05 * (edges[0] + LEVELS[:, None] * (edges[-1] - edges[0]) - edges)
     edges = np.vstack([edges.T, np.arange(BINS + 1.0)])[pairs]
 
-    bins = (paired(u, pairs)[..., None] >= edges[..., 1:-1]).sum(axis=-1)
-    cells = (np.arange(len(pairs)) * BINS + bins[..., 0]) * BINS + bins[..., 1]
+    values, sides = paired(u, pairs), (np.arange(len(pairs))[:, None], np.arange(2))
+    bins = (values >= np.moveaxis(edges[..., 1:-1], -1, 0)[:, None]).sum(axis=0)
     margins = np.vstack([np.tile(np.diff(LEVELS), (u.shape[1], 1)), np.eye(BINS)[0]])[pairs]
     product = (margins[:, 0, :, None] * margins[:, 1, None, :]).reshape(len(pairs), -1)
-    first, second = (
-        np.bincount(cells[half].ravel(), minlength=product.size).reshape(product.shape) / max(1, half.sum()) - product
-        for half in (first_half, ~first_half)
-    )
-    # The departure from independence is kept as far as the two halves of the draws agree on it.
-    both, weight = (first + second) / 2, 1 / (product + 0.002)
-    trust = (first * second * weight).sum(axis=1) / ((both * both * weight).sum(axis=1) + 1e-300)
-    return Blocks(edges, product + np.clip(trust, 0, 0.97)[:, None] * both)
+    cells = (np.arange(len(pairs)) * BINS + bins[..., 0]) * BINS + bins[..., 1]
+
+    strips = _strips_of(values, edges[*sides, bins], np.diff(edges)[*sides, bins] / STRIPS)
+    strips += ((2 * sides[0] + sides[1]) * BINS + bins) * STRIPS
+    even = np.full((len(pairs), 2, BINS, STRIPS), 1 / STRIPS)
+    # A bin has so few strips that the halves often agree by chance.
+    strip_chance = _shrunk(strips, first_half, even, doubt=3)
+    # The column of zeros never takes the value drawn for it, so that value must have no say in the ratio.
+    strip_chance[pairs == u.shape[1]] = 1 / STRIPS
+    return Blocks(edges, _shrunk(cells, first_half, product), strip_chance)
+
+
+def _shrunk(cells: np.ndarray, first_half: np.ndarray, plain: np.ndarray, doubt: int = 1) -> np.ndarray:
+    """Shares along the last axis. They depart from the `plain` ones as far as the two halves of the draws agree."""
+    counts = (np.bincount(cells[half].ravel(), minlength=plain.size) for half in (first_half, ~first_half))
+    halves = np.array(list(counts)).reshape(2, *plain.shape) + plain
+    first, second = halves / halves.sum(axis=-1, keepdims=True) - plain
+    both, weight = (first + second) / 2, 1 / (plain + 0.002)
+    trust = (first * second * weight).sum(axis=-1) / ((both * both * weight).sum(axis=-1) + 1e-300)
+    return plain + np.clip(trust, 0, 0.97)[..., None] ** doubt * both

@@ -10,7 +10,7 @@ from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.base import take_turns
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.bend import Bend
-from ptmpi.kernels.fitted.blocks import Blocks, paired, unpaired
+from ptmpi.kernels.fitted.blocks import UNIFORMS, Blocks, paired, unpaired
 from ptmpi.kernels.fitted.margins import Margins
 from ptmpi.kernels.fitted.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
 from ptmpi.kernels.fitted.warp import Warp
@@ -18,7 +18,7 @@ from ptmpi.kernels.metropolis import Offer, Proposal
 from ptmpi.kernels.scouts.necks import Neck
 from ptmpi.model import Model
 from ptmpi.model.names import mask_of
-from ptmpi.storage.info import NECK_MOVE, PRIOR_MOVE
+from ptmpi.storage.info import PRIOR_MOVE
 
 INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, BLOCKS, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(9)
 GROUPS = {"cold": slice(1), "hot": slice(1, None)}
@@ -42,7 +42,7 @@ class FittedMoves(Proposal):
 
     moves = (
         *("independent", "Crank-Nicolson", "random walk", "blocks"),
-        *("difference", "scouted", "relabel", NECK_MOVE, PRIOR_MOVE),
+        *("difference", "scouted", "relabel", "neck", PRIOR_MOVE),
     )
     weighs_draws = True
 
@@ -167,7 +167,7 @@ def _blocks(group: _Group) -> Step:
     (u, here), order = chart.forward(group.x), group.uniform("subset", len(pairs))
     chosen = order <= np.maximum(group.state["block_share"][group.chains, None, None], order.min(-1, keepdims=True))
     new, log_ratio = rebuilt(Blocks, group.mine("blocks")).redrawn(
-        paired(u, pairs), chosen, group.uniform("cell", len(pairs), 3)
+        paired(u, pairs), chosen, group.uniform("cell", len(pairs), UNIFORMS)
     )
     x, there = chart.backward(unpaired(new, pairs, group.ndim))
     return Step(x, here + log_ratio, there)

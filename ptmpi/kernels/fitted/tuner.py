@@ -29,7 +29,8 @@ from ptmpi.tempering.starts import nearest_chains
 # Past the first size, no chain has the draws or the memory for a covariance of its own.
 MOST_DENSE_PARAMETERS = 128
 MOST_PARAMETERS = 3000
-LEAST_PARAMETERS_FOR_BLOCKS = 12
+LEAST_PARAMETERS_FOR_BLOCKS, MANY_PARAMETERS = 4, 12
+ACCEPTANCE_FOR_BLOCKS, SLOW_SCANS = 0.25, 10
 ARCHIVE_SIZE = 64
 # Shares of the scans for the moves up to "scouted": at first, and the least, whatever a move seems to be worth.
 FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.0, 0.05, 0.0])
@@ -72,14 +73,17 @@ class FitTuner(Tuner):
         # The chain at β = 0 makes none of these moves, so it has nothing to hand on.
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
         rates = np.array([report.acceptance[move] for move in self.proposal.moves])[:, old]
+        with_blocks = _blocks_may_help(report, setup.model.ndim, rates[INDEPENDENT])
         table = relabellings(self.scouts.finds.swaps(self.proposal.chart), rng)
         report = _relabelled(report, table, rng) if len(table) else report
         fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
         fit |= {"relabellings": table, "necks": self.scouts.finds.state["necks"]}
 
         by_chain: State = {"archive": np.array([some_draws(report, chain, ARCHIVE_SIZE, rng) for chain in old])}
-        if setup.model.ndim >= LEAST_PARAMETERS_FOR_BLOCKS:
+        if with_blocks:
             fit["pairs"], by_chain["blocks"] = self.block_fitter.refit(report, old, rng)
+        else:
+            self.block_fitter.state = {}
         self.state = {name: self.state[name][old] for _, name, *_ in SIZES}
         weights = self._weights(rates, setup, fit)
         for move, name, most, power in SIZES:
@@ -93,13 +97,13 @@ class FitTuner(Tuner):
         """By chain and move. Scans go mostly to the move that promises most effective draws."""
         ndim, known = setup.model.ndim, np.nan_to_num(rates, nan=0.15)
         worth = np.zeros((len(setup.betas), len(LEAST_WEIGHTS)))
-        # Only independent draws pass between modes, so they count for more than their rate.
+        # Only fresh draws, of all parameters or of blocks, pass between modes, so they count for twice their rate.
         worth[:, INDEPENDENT] = (
             2 * known[INDEPENDENT] / (2 - known[INDEPENDENT]) * (known[INDEPENDENT] > 0.002 * ndim**0.5)
         )
         worth[:, CRANK_NICOLSON] = known[CRANK_NICOLSON] * (1 - np.sqrt(1 - self.state["crank_step"] ** 2)) / 2
         worth[:, RANDOM_WALK] = worth[:, DIFFERENCE] = known[RANDOM_WALK] * 0.4 / ndim
-        worth[:, BLOCKS] = known[BLOCKS] * np.maximum(self.state["block_share"], 2 / ndim) / 2 * ("pairs" in fit)
+        worth[:, BLOCKS] = known[BLOCKS] * np.maximum(self.state["block_share"], 2 / ndim) * ("pairs" in fit)
         claims = worth**2 + 1e-300
         weights = LEAST_WEIGHTS + (1 - LEAST_WEIGHTS.sum()) * claims / claims.sum(axis=1, keepdims=True)
         weights[:, BLOCKS] *= "pairs" in fit
@@ -116,6 +120,13 @@ class FitTuner(Tuner):
         for name, chains in GROUPS.items():
             fit[name] |= of_chains(by_chain | self.state, chains) | {"weights": weights[chains].mean(axis=0)}
         self.proposal.state = fit | {"prior_spread": setup.prior_spread}
+
+
+def _blocks_may_help(report: RoundReport, ndim: int, acceptance: np.ndarray) -> bool:
+    """Where the cold chain is slow; with many parameters, also where any chain accepts few independent draws."""
+    if ndim >= MANY_PARAMETERS and not (acceptance > ACCEPTANCE_FOR_BLOCKS).all():
+        return True
+    return ndim >= LEAST_PARAMETERS_FOR_BLOCKS and report.correlation_time > SLOW_SCANS
 
 
 def _relabelled(report: RoundReport, table: np.ndarray, rng: np.random.Generator) -> RoundReport:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ptmpi.kernels.scouts.modes import Modes
 from ptmpi.kernels.scouts.terrain import Terrain
 
 LONGEST_STEP = 1.5
@@ -16,6 +17,8 @@ LINE_TRIES = 10
 EDGE, FAR_OUT = 1.6, 3.0
 # A scout has arrived when this many steps in a row have each gained, and promised, less than this many nats.
 CALM_STEPS, CALM_GAIN = 2, 0.001
+# Of the greatest curvature to the least. BFGS is slow to widen a direction that it has taken for narrow.
+MOST_BORROWED_RATIO = 1000.0
 
 
 @dataclass
@@ -41,13 +44,22 @@ class Wave:
     restarts: np.ndarray
 
     @classmethod
-    def launch(cls, v: np.ndarray, terrain: Terrain) -> "Wave":
+    def launch(cls, v: np.ndarray, modes: Modes, terrain: Terrain) -> "Wave":
         (count, ndim), (height, slope) = v.shape, terrain.probe(v, np.full(v.shape, 1e-6))
         shape = np.tile(np.eye(ndim), (count, 1, 1)), np.ones(v.shape)
         line = np.zeros(v.shape), *np.zeros((3, count)), np.zeros(count, bool)
         wave = cls(v, height, slope, *shape, *line, *np.zeros((4, count), int))
+        if len(modes.mean):
+            wave._borrow_shapes(modes, terrain)
         wave._aim(np.arange(count), terrain)
         return wave.without(~np.isfinite(height))
+
+    def _borrow_shapes(self, modes: Modes, terrain: Terrain) -> None:
+        """Start from the nearest known mode's shape, which shortens climbs. Its size would mislead far from it."""
+        for row, mode in enumerate(modes.foreseen(terrain.charted(self.v), terrain.chart).argmax(axis=0)):
+            axes, precision = modes.axes[mode], modes.precision[mode]
+            precision = np.minimum(precision / precision.min(), MOST_BORROWED_RATIO)
+            self.covariance[row], self.stiffness[row] = axes / precision @ axes.T, axes**2 @ precision
 
     def take(self, chosen: np.ndarray | int) -> "Wave":
         return Wave(**{name: values[chosen] for name, values in vars(self).items()})
@@ -67,7 +79,8 @@ class Wave:
     @property
     def runaway_columns(self) -> np.ndarray:
         """Of one scout. Down a funnel's neck the density rises without end, and walkers sent there would stick."""
-        far = np.flatnonzero((np.abs(self.v) > FAR_OUT) & (not self.at_peak))
+        # A scout that stalls again and again may be in one before it is far out.
+        far = np.flatnonzero((np.abs(self.v) > FAR_OUT - 0.3 * self.restarts) & (not self.at_peak))
         return far[np.argsort(-np.abs(self.v[far]))]
 
     def climb(self, terrain: Terrain) -> None:

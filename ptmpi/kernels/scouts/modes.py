@@ -78,6 +78,10 @@ class Modes(NamedTuple):
         way = terrain.height_at(u - np.array([0.03, 0.15, 0.4, 0.7])[:, None] * offsets[nearest])
         return bool((np.diff([height, *way, self.heights(terrain)[nearest]]) > 0).all())
 
+    def foreseen(self, u: np.ndarray, chart: Chart) -> np.ndarray:
+        """The log density that each mode's normal approximation gives each point, as (mode, point)."""
+        return (self.log_likelihood + self.log_prior)[:, None] - self._distances(self._offsets(u, chart)) / 2
+
     def _offsets(self, u: np.ndarray, chart: Chart) -> np.ndarray:
         offsets = u - self.mean[:, None]
         chart.unroll(offsets, -chart.period / 2)

@@ -1,4 +1,4 @@
-"""When scouts set out, how many, and from where."""
+"""When scouts set out, and how many."""
 
 from dataclasses import dataclass, field
 
@@ -8,8 +8,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
 from ptmpi.core.saved import rebuilt
-from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.mixture import DenseMixture
+from ptmpi.kernels.scouts import trailheads
 from ptmpi.kernels.scouts.climb import Wave
 from ptmpi.kernels.scouts.finds import Finding, Finds
 from ptmpi.kernels.scouts.modes import Modes
@@ -21,12 +20,15 @@ from ptmpi.tempering.starts import Start
 SURVEY_DRAWS = 256
 # Shares of the budget for the scouts from the prior, and for all scouts.
 FIRST_SHARE, WHOLE_SHARE = 0.1, 0.17
+# A long warm-up means a hard posterior, so scouts keep this share of it.
+LEAST_SHARE = 0.1
 # Each wave takes about as many batches, however large. So one large wave checks the chains, once they have spread out.
 CHECKING_ROUND, CHECKING_WAVES = 2, 3
 # The share of scouts that end on unseen peaks estimates the chance that the next one will (Good 1953).
 # While it is above RUGGED, scouts go on: from the prior up to a count, then at a share of each round's cost.
 RUGGED, MOST_FROM_PRIOR, ROUND_SHARE = 0.08, 600, 0.3
-CANDIDATE_STARTS = 64
+# Of a wave's cost, for the prior draws from which its starts are chosen.
+CANDIDATE_SHARE = 0.2
 
 
 @dataclass(eq=False)
@@ -45,10 +47,9 @@ class Scouts(Search):
 
     def prepare(self, setup: Setup) -> None:
         survey = setup.feasible_draws(int(min(SURVEY_DRAWS, 16 + setup.goal.evaluations / 100)), "survey")
-        mostly_feasible = 2 * len(survey) > setup.evaluations()
         self.finds.begin(self._terrain_for(setup), find_swaps(survey, setup))
-        self.state = {"survey": survey.table, "mostly_feasible": mostly_feasible, "wave": {}, "from_prior": True}
-        self.state.update(sent=0, sent_at_news=0, spent=0, checked=0, wave_size=1, unseen=0)
+        self.state = {"survey": survey.table, "wave": {}, "from_prior": True}
+        self.state.update(sent=0, sent_at_news=0, spent=0, checked=0, lately_sent=0, unseen=0)
         # Good draws go first, since a small budget may allow no others.
         x = survey.x[np.argsort(-survey.log_density())[:: max(1, len(survey) // 32)]]
         x = x if setup.start is None else np.concatenate([setup.start[:4], x])
@@ -89,29 +90,21 @@ class Scouts(Search):
         wave = wave.without(self.finds.are_known(wave, terrain))
         self.state["spent"] += setup.evaluations() - before
         self.state["wave"] = vars(wave) if len(wave.v) else {}
-        if not self.busy and self.state["from_prior"] and (wanted := self._wanted_from_prior()):
-            rng = setup.random.independent("scouts", self.state["sent"])
-            count = min(wanted, self._affordable(setup))
-            x = rng.permutation(self.survey.x)[:count]
-            # Fresh draws, unless most of them would be infeasible.
-            self._launch(setup.model.draw_prior(count, rng) if self.state["mostly_feasible"] else x, setup)
+        if not self.busy and self.state["from_prior"]:
+            self._launch_from_prior(min(self._wanted_from_prior(), self._affordable(setup)), setup)
 
     def follow(self, report: RoundReport, setup: Setup) -> None:
         """Start from high points of the chains that the known modes do not explain."""
-        state, least = self.state, self._least_wave
-        if self._rugged:
-            count = max(least, int(ROUND_SHARE * report.scans * report.layout.walkers / self._cost_per_scout))
-        elif report.number < CHECKING_ROUND or (count := CHECKING_WAVES * least - state["checked"]) <= 0:
+        state = self.state
+        if not (wanted := self._wanted_from_chains(report, setup)):
             return
         state["from_prior"] = False
-        count = min(count, self._affordable(setup))
-        # Where no scout can be afforded, there is nothing to wait for.
-        state["checked"] += max(count, 1)
-        chart, rng = self._terrain_for(setup).chart, setup.random.independent("scouts")
-        chains, counts = np.unique(np.resize(rng.permutation(report.layout.chains), count), return_counts=True)
-        starts = [_unexplained(report, *wanted, self.modes, chart, rng) for wanted in zip(chains, counts, strict=True)]
-        if starts:
-            self._launch(np.unique(np.concatenate(starts), axis=0), setup)
+        count = min(wanted, self._affordable(setup))
+        # Where no scout can go there is nothing to wait for, unless it is the budget that ends a fruitful search.
+        state["checked"] = 0 if self._is_starved(setup) else state["checked"] + max(count, 1)
+        if count:
+            chart, rng = self._terrain_for(setup).chart, setup.random.independent("scouts")
+            self._launch(trailheads.from_chains(count, report, self.modes, chart, rng), setup)
 
     def _terrain_for(self, setup: Setup) -> Terrain:
         if self._terrain is None or self._terrain.setup is not setup:
@@ -130,13 +123,27 @@ class Scouts(Search):
 
     @property
     def _rugged(self) -> bool:
-        return self.state["unseen"] > RUGGED * self.state["wave_size"]
+        return self.state["unseen"] > RUGGED * self.state["lately_sent"]
+
+    def _is_starved(self, setup: Setup) -> bool:
+        state, least = self.state, self._least_wave
+        fruitful = self._rugged and state["sent_at_news"] > least and state["sent"] < MOST_FROM_PRIOR
+        return fruitful and self._allowance(setup) < least * self._cost_per_scout
 
     def _wanted_from_prior(self) -> int:
         """The size of the next wave. The more modes are known, the more scouts must go without news."""
         sent, patience = self.state["sent"], min(1 + self.finds.weighty_modes, 3) * self._least_wave
         wanted = max(patience - (sent - self.state["sent_at_news"]), self._rugged * max(self._least_wave, sent // 2))
         return wanted if sent < MOST_FROM_PRIOR else 0
+
+    def _wanted_from_chains(self, report: RoundReport, setup: Setup) -> int:
+        check = CHECKING_WAVES * self._least_wave
+        if self._rugged:
+            return max(self._least_wave, int(ROUND_SHARE * report.scans * report.layout.walkers / self._cost_per_scout))
+        if report.number >= CHECKING_ROUND and self.state["checked"] < check:
+            return check - self.state["checked"]
+        owed = int((LEAST_SHARE * setup.evaluations() - self.state["spent"]) / self._cost_per_scout)
+        return owed if owed >= check else 0
 
     def _allowance(self, setup: Setup) -> float:
         return (FIRST_SHARE if self.state["from_prior"] else WHOLE_SHARE) * setup.goal.evaluations - self.state["spent"]
@@ -149,28 +156,26 @@ class Scouts(Search):
         room = min(self.most_scouts - self.state["sent"], max(3, 2**22 // self._model.ndim**2))
         return max(0, int(min(self._allowance(setup) / self._cost_per_scout, room)))
 
+    def _launch_from_prior(self, count: int, setup: Setup) -> None:
+        if not count:
+            return
+        rng, before = setup.random.independent("scouts", self.state["sent"]), setup.evaluations()
+        candidates = int(CANDIDATE_SHARE * count * self._cost_per_scout)
+        x = trailheads.from_prior(count, candidates, self.modes, self._terrain_for(setup), rng)
+        self.state["spent"] += setup.evaluations() - before
+        # Where few draws are feasible, the survey's make up the number.
+        self._launch(np.concatenate([x, rng.permutation(self.survey.x)])[:count], setup)
+
     def _launch(self, x: np.ndarray, setup: Setup) -> None:
         state, terrain, before = self.state, self._terrain_for(setup), setup.evaluations()
         x = x[: max(self._affordable(setup), not state["sent"])]
         if len(x):
-            state["wave"] = vars(Wave.launch(terrain.free(terrain.chart.forward(x)[0]), terrain))
-            state.update(sent=state["sent"] + len(x), wave_size=len(x), unseen=0)
+            state["wave"] = vars(Wave.launch(terrain.free(terrain.chart.forward(x)[0]), self.modes, terrain))
+            # A wave that is too small to judge by is counted with the one before.
+            if len(x) >= self._least_wave:
+                state.update(lately_sent=0, unseen=0)
+            state.update(sent=state["sent"] + len(x), lately_sent=state["lately_sent"] + len(x))
             state["spent"] += setup.evaluations() - before
-
-
-def _unexplained(
-    report: RoundReport, chain: int, count: int, modes: Modes, chart: Chart, rng: np.random.Generator
-) -> np.ndarray:
-    """Positions of a chain: from each batch of candidates, the highest of the quarter that the modes explain least."""
-    points, beta = report.history[:, report.layout.of_chain(chain)], report.betas[chain]
-    points = points[tuple(rng.integers(points.x.shape[:2], size=(count * CANDIDATE_STARTS, 2)).T)]
-    cut, known = chart.quiet_cut(points.x), modes.tempered(beta)
-    chart.unroll(known.mean, cut)
-    u, log_jacobian = chart.forward(points.x, cut)
-    excess = points.log_density(beta) - log_jacobian - DenseMixture.of([known], points.ndim + 4).log_density(u[None])[0]
-    rows = np.argsort(-excess.reshape(count, -1), axis=1)[:, : CANDIDATE_STARTS // 4]
-    rows += np.arange(count)[:, None] * CANDIDATE_STARTS
-    return points.x[rows[np.arange(count), points.log_likelihood[rows].argmax(axis=1)]]
 
 
 @dataclass(eq=False)
