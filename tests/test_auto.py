@@ -99,7 +99,7 @@ CASES = {
         (("constraints", [("x0", "x1"), ("x1", "x2")]),),
     ),
     "against the bounds": Case(
-        lambda x: (np.log(1e3) - 1e3 * x).sum(1), [flat(0, 1)] * 5, 0, lambda x: -np.expm1(-1e3 * x)
+        lambda x: (np.log(1e3) - 1e3 * x).sum(1), [flat(0, 1)] * 8, 0, lambda x: -np.expm1(-1e3 * x)
     ),
     "curved": Case(
         lambda x: log_normal(x[:, 1]) + log_normal(x[:, 0] - x[:, 1] ** 2, 0.05),

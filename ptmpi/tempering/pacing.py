@@ -13,8 +13,21 @@ MOST_COLD_WALKERS_PER_CHAIN = 8
 # Cold walkers in warm-up. More would only make a long ladder's rounds cost more.
 MOST_WALKERS_FOR_FITS = 48
 LEAST_ROUNDS = 4
-# Warm-up waits for round trips only within this share of the budget.
+# Warm-up waits for round trips, and for the hot chains to settle, only within this share of the budget.
 WAITING_SHARE = 0.2
+# What one replica's estimate of a step may vary by, for a pair that always swaps.
+STEP_VARIANCE = 0.06
+
+
+def replicas_agree(report: RoundReport) -> bool:
+    """On the log evidence, as stepping stones from both sides give it. They do not while hot walkers still sink."""
+    if report.layout.replicas < 2:
+        return True
+    levels = report.history.log_likelihood[:, report.layout.ladder()]
+    half_gaps = -np.diff(report.betas)[:, None] / 2
+    up, down = (np.logaddexp.reduce(terms) for terms in (half_gaps * levels[:, 1:], -half_gaps * levels[:, :-1]))
+    # A step is the less certain the less its two chains overlap.
+    return bool((up - down).sum(axis=0).var(ddof=1) < (STEP_VARIANCE / report.swap_probability**2).sum())
 
 
 @dataclass(eq=False)
@@ -45,7 +58,8 @@ class Pacing(Tuner):
         # A round that is short beside the correlation time cannot show how long that is.
         fitted = not improving and state["in_rounds"] >= share * whole and report.scans > 20 * state["time"]
         fitted = fitted or spent > 0.38 * setup.goal.evaluations
-        mixed = state["round_trips"] >= setup.replicas or spent > WAITING_SHARE * setup.goal.evaluations
+        mixed = replicas_agree(report) and state["round_trips"] >= setup.replicas
+        mixed = mixed or spent > WAITING_SHARE * setup.goal.evaluations
         state["enough"] = bool(state["ready"] and fitted and mixed)
 
         chains = len(self.ladder.betas)

@@ -73,7 +73,9 @@ class Finds(Part):
         if allowance > 0 and wave.climb_on(row, root @ root.T, terrain):
             return Finding.SLOPE
         weighty, most = _is_weighty(modes)[-1], min(MOST_MODES, max(4, MOST_MODE_VALUES // len(u) ** 2))
-        modes = modes.with_twins(hessian, self.state["swaps"], most // 2, terrain)
+        # Twins are worth their cost only in place of modes that are clearly lighter.
+        room = most - np.count_nonzero(modes.log_masses() > modes.log_masses()[-1] - 1)
+        modes = modes.with_twins(hessian, self.state["swaps"], min(most // 2, room), terrain)
         self.state["modes"] = modes.take(np.isfinite(modes.log_masses())).heaviest(1.0, most)._asdict()
         return Finding.WEIGHTY_PEAK if weighty else Finding.LIGHT_PEAK
 

@@ -51,7 +51,11 @@ class Modes(NamedTuple):
         """With up to `most` relabelled copies of the last mode, whose `hessian` this is."""
         modes, peak, orders = self, self.mean[-1], [np.arange(len(hessian))]
         for order in orders:
-            for twin in order[swaps]:
+            twins = order[swaps]
+            if len(orders) > most:
+                break
+            # Most are known, which one look at all of them shows.
+            for twin in twins[~modes.holds(peak[twins], terrain.chart).any(axis=0)]:
                 if len(orders) <= most and not modes.holds(peak[None, twin], terrain.chart).any():
                     modes = modes.with_mode(peak[twin], hessian[np.ix_(twin, twin)], terrain)
                     orders.append(twin)
