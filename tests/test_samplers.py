@@ -69,7 +69,7 @@ def shape_of(walk):
     ],
 )
 def test_a_sampler_tunes_itself_to_any_units(name, options, model):
-    draws = 100 if name == "slice" else 1200
+    draws = 100 if name == "slice" else 2000
     assert_right(result := run(normal(**model), samplers.build(name, **options), draws=draws))
     assert result.draws.shape == (4, draws, 3)
     if model and name != "hierarchical":
@@ -167,6 +167,8 @@ def test_a_good_surrogate_spares_four_fifths_of_the_evaluations(surrogate):
 def test_a_misleading_surrogate_is_dropped():
     assert_right(result := run(normal(surrogate=lambda x: -3 * log_normal(x)), "rwmh"))
     assert "surrogate did not follow" in " ".join(result.info.warnings)
+    # Steps are then tuned as if there had been none.
+    assert result.move_acceptance["random walk"][0] == pytest.approx(0.234, abs=0.06)
 
 
 def test_auto_keeps_its_evidence_with_a_gradient_and_a_surrogate():

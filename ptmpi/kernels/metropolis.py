@@ -1,5 +1,6 @@
 """Kernels that propose a point and then accept or reject it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,8 @@ class Proposal(Part):
     first_move = 0
     # With this set, offers give `log_densities`, and draws are stored with importance weights, for the evidence.
     weighs_draws = False
-    # Set by the kernel: whether a surrogate looks at the offers first.
-    screened = False
+    # Set by the kernel: whether a surrogate now looks at the cold chain's offers first.
+    is_screened: Callable[[], bool] = staticmethod(lambda: False)
 
     def propose(self, walkers: Walkers) -> Offer:
         raise NotImplementedError
@@ -52,7 +53,7 @@ class Metropolis(Kernel):
         self.proposal, self.screen = proposal, screen
 
     def bind(self, model: Model) -> None:
-        self.moves, self.proposal.screened = self.proposal.moves, self.screen is not None
+        self.moves, self.proposal.is_screened = self.proposal.moves, self._is_screened
         self.notes = (LOG_WEIGHT, PROPOSED_LOG_WEIGHT) if self.proposal.weighs_draws else ()
 
     def number_moves(self, first: int) -> None:
@@ -66,10 +67,13 @@ class Metropolis(Kernel):
             wanted, log_ratio = wanted & (walkers.random.log_uniform("screen") < first), log_ratio - first
         target.complete(proposed, wanted)
         # A weight is unknown for an offer that was screened out, and those that pass are no fair sample.
-        if offer.log_densities is not None and not (screen and screen.state["trusted"][0]):
+        if offer.log_densities is not None and not (screen and self._is_screened()):
             notes = np.array([walkers.log_density(), proposed.log_density()]).T - offer.log_densities
         outcome = accept(walkers, proposed, log_target_ratio(walkers, proposed) + log_ratio)
         return Outcome(outcome.accepted, outcome.log_ratio, proposed, offer.move, notes)
+
+    def _is_screened(self) -> bool:
+        return self.screen is not None and bool(self.screen.state["trusted"][0])
 
     def _screen_for(self, walkers: Walkers) -> Screen | None:
         if self.screen is None or not self.proposal.may_be_screened:

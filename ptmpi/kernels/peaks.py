@@ -4,21 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptmpi.core.layout import Layout
 from ptmpi.core.parts import RoundReport, Setup
-from ptmpi.core.points import Points
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.mixture import Components
 from ptmpi.kernels.scouts.finds import WEIGHTY_SHARE
 from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.shapes import shortest, whitened
 from ptmpi.model import Model
-from ptmpi.tempering.starts import Start
 
 # Without hot chains, further modes can only be warned of.
 SCOUTS_FOR_ONE_CHAIN, SCOUTS_FOR_A_LADDER = 8, 32
 VALLEY_DEPTH = 2.0
-START_TRIES = 12
 
 
 def normal_fits(scouts: Scouts, setup: Setup, beta: float) -> Components:
@@ -81,40 +77,3 @@ class Peaks(Scouts):
                     f"The search found {modes} modes, and this sampler has no hot chains to carry walkers between "
                     'them, so their weights may be wrong. The sampler "auto" weighs modes.'
                 )
-
-
-@dataclass(eq=False)
-class PeakStart(Start):
-    """Draws about the modes. Replicas take the modes in turn, so that R-hat shows it if walkers cannot leave them."""
-
-    peaks: Peaks
-
-    def points(self, setup: Setup, layout: Layout) -> Points:
-        if not self.peaks.searched:
-            return super().points(setup, layout)
-        rng, survey = setup.random.independent("peak start"), self.peaks.survey
-        starts = survey[np.arange(layout.walkers) % len(survey)]
-        mean, step = np.empty(starts.x.shape), rng.standard_normal(starts.x.shape)
-        for chain, beta in enumerate(setup.betas):
-            fits = normal_fits(self.peaks, setup, beta)
-            for mode in range(len(fits.weight)):
-                rows = (layout.chain == chain) & (layout.replica % len(fits.weight) == mode)
-                mean[rows], step[rows] = fits.mean[mode], step[rows] @ fits.root[mode]
-
-        # A step is halved until it stays on the peak. Where a wall bars it, the walker takes the mode itself.
-        betas, rows, (centres, copies) = setup.betas[layout.chain], np.arange(layout.walkers), _distinct(mean)
-        at_mode = setup.evaluate(centres)[copies]
-        starts.table[at_mode.feasible] = at_mode.table[at_mode.feasible]
-        lowest = at_mode.log_density(betas) - 2 * (setup.model.ndim + 2)
-        for halvings in range(START_TRIES):
-            tried = setup.evaluate(mean[rows] + step[rows] / 2**halvings)
-            high = tried.log_density(betas[rows]) > lowest[rows]
-            starts.table[rows[high]], rows = tried.table[high], rows[~high]
-            if not len(rows):
-                break
-        return starts
-
-
-def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows, copies = np.unique(x, axis=0, return_inverse=True)
-    return rows, copies.ravel()

@@ -63,7 +63,7 @@ class RandomWalk(Proposal):
         return BEST_SCALE / np.sqrt(self.model.ndim)
 
     def best_acceptance(self, unscreened: float = 0.234) -> float:
-        return SCREENED_ACCEPTANCE if self.screened else unscreened
+        return SCREENED_ACCEPTANCE if self.is_screened() else unscreened
 
     def rescale(self, factors: np.ndarray | float) -> None:
         self.state["scale"] = np.minimum(self.state["scale"] * factors, self.state["widest"])
@@ -106,12 +106,12 @@ class RandomWalkTuner(Tuner):
     every_scan = True
 
     def prepare(self, setup: Setup) -> None:
-        # The best rates for a normal target fall from 0.44 in one dimension to 0.234.
-        rate = self.acceptance or self.proposal.best_acceptance(0.234 + 0.206 / setup.model.ndim)
-        self.state.update(rate=rate, steps=0, change=np.inf)
+        self.state.update(steps=0, change=np.inf)
 
     def after_scan(self, scan: ScanReport) -> None:
-        if (excess := excess_acceptance(scan, self.proposal.first_move, self.state["rate"])) is not None:
+        # The best rates for a normal target fall from 0.44 in one dimension to 0.234.
+        rate = self.acceptance or self.proposal.best_acceptance(0.234 + 0.206 / scan.after.ndim)
+        if (excess := excess_acceptance(scan, self.proposal.first_move, rate)) is not None:
             self.state["steps"] += 1
             self.proposal.rescale(np.exp(excess * 2 / np.sqrt(self.state["steps"] + 1)))
 

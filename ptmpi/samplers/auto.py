@@ -11,7 +11,8 @@ from ptmpi.driver.schedule import Schedule
 from ptmpi.kernels.fitted.moves import INDEPENDENT, FittedMoves
 from ptmpi.kernels.fitted.tuner import FitTuner
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.scouts.search import Scouts, SurveyStart
+from ptmpi.kernels.peak_starts import ScoutedStart
+from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.registry import SamplerOptions, named
 from ptmpi.tempering.pacing import Pacing
@@ -40,7 +41,7 @@ def auto(options: AutoOptions) -> Sampler:
     return Sampler(
         Metropolis(moves),
         ladder,
-        start=SurveyStart(scouts),
+        start=ScoutedStart(scouts),
         search=scouts,
         tuners=(LadderTuner(ladder), FitTuner(moves, scouts), pacing),
         schedule=Schedule(first_round=12, growth=1.4, least_scans=0, least_scans_per_parameter=0, frozen_share=0.03),

@@ -13,7 +13,8 @@ from ptmpi.kernels.batch_tuner import BatchTuner
 from ptmpi.kernels.delayed_rejection import DelayedRejection
 from ptmpi.kernels.independence import Independent, ScaleSearch
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.peaks import SCOUTS_FOR_A_LADDER, Peaks, PeakStart
+from ptmpi.kernels.peak_starts import PeakStart
+from ptmpi.kernels.peaks import SCOUTS_FOR_A_LADDER, Peaks
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.kernels.slice import Slice, SliceTuner
 from ptmpi.samplers.registry import Numbers, SamplerOptions, named

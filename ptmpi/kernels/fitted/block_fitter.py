@@ -8,6 +8,10 @@ from ptmpi.kernels.fitted.blocks import Blocks, fit_blocks, pair_up
 from ptmpi.kernels.fitted.pooling import some_draws
 from ptmpi.model import Model
 
+LEAST_PARAMETERS, MANY_PARAMETERS = 4, 12
+POOR_ACCEPTANCE = 0.25
+# A correlation time that brings blocks in, and one that keeps them, since they may be why it fell.
+SLOW_SCANS = 10, 3
 REMEMBERED_ROUNDS = 3
 # Taken from each round, for the cold chain and for a hot one: at most so many draws, and so many values.
 MOST_DRAWS, MOST_VALUES = (2000, 160), (2**18, 2**14)
@@ -25,8 +29,16 @@ class BlockFitter(Part):
         self._chart, self._ndim = Chart(model), model.ndim
         self._sizes = np.minimum(MOST_DRAWS, np.array(MOST_VALUES) // model.ndim) // 2 * 2
 
-    def refit(self, report: RoundReport, old: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, State]:
-        """The pairs, and the histograms by chain. Chain k follows on from chain old[k] of the round."""
+    def refit(
+        self, report: RoundReport, old: np.ndarray, acceptance: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, State] | None:
+        """The pairs and the histograms by chain, if they may help.
+
+        Chain k follows on from chain old[k] of the round, whose independent draws had acceptance[k].
+        """
+        if not self._may_help(report, acceptance):
+            self.state = {}
+            return None
         draws = [self._remembered(report, chain, rng) for chain in range(report.layout.chains - 1)]
         self.state = {"cold": draws[0], "hot": np.array([draws[chain][:, : self._sizes[1]] for chain in old[1:]])}
 
@@ -40,6 +52,12 @@ class BlockFitter(Part):
                 pairs = pair_up(u)
             fits[chain] = fit_blocks(u, np.arange(len(u)) % 2 == 0, pairs, *bounds)
         return pairs, Blocks(*map(np.array, zip(*(fits[chain] for chain in old), strict=True)))._asdict()
+
+    def _may_help(self, report: RoundReport, acceptance: np.ndarray) -> bool:
+        """Where the cold chain is slow; with many parameters, also where any chain accepts few independent draws."""
+        if self._ndim >= MANY_PARAMETERS and not (acceptance > POOR_ACCEPTANCE).all():
+            return True
+        return self._ndim >= LEAST_PARAMETERS and report.correlation_time > SLOW_SCANS[bool(self.state)]
 
     def _remembered(self, report: RoundReport, chain: int, rng: np.random.Generator) -> np.ndarray:
         u = self._chart.forward(some_draws(report, chain, self._sizes[min(chain, 1)], rng))[0][None]

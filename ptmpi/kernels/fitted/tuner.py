@@ -29,8 +29,6 @@ from ptmpi.tempering.starts import nearest_chains
 # Past the first size, no chain has the draws or the memory for a covariance of its own.
 MOST_DENSE_PARAMETERS = 128
 MOST_PARAMETERS = 3000
-LEAST_PARAMETERS_FOR_BLOCKS, MANY_PARAMETERS = 4, 12
-ACCEPTANCE_FOR_BLOCKS, SLOW_SCANS = 0.25, 10
 ARCHIVE_SIZE = 64
 # Shares of the scans for the moves up to "scouted": at first, and the least, whatever a move seems to be worth.
 FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.0, 0.05, 0.0])
@@ -73,17 +71,15 @@ class FitTuner(Tuner):
         # The chain at β = 0 makes none of these moves, so it has nothing to hand on.
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
         rates = np.array([report.acceptance[move] for move in self.proposal.moves])[:, old]
-        with_blocks = _blocks_may_help(report, setup.model.ndim, rates[INDEPENDENT])
+        blocks = self.block_fitter.refit(report, old, rates[INDEPENDENT], rng)
         table = relabellings(self.scouts.finds.swaps(self.proposal.chart), rng)
         report = _relabelled(report, table, rng) if len(table) else report
         fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
         fit |= {"relabellings": table, "necks": self.scouts.finds.state["necks"]}
 
         by_chain: State = {"archive": np.array([some_draws(report, chain, ARCHIVE_SIZE, rng) for chain in old])}
-        if with_blocks:
-            fit["pairs"], by_chain["blocks"] = self.block_fitter.refit(report, old, rng)
-        else:
-            self.block_fitter.state = {}
+        if blocks:
+            fit["pairs"], by_chain["blocks"] = blocks
         self.state = {name: self.state[name][old] for _, name, *_ in SIZES}
         weights = self._weights(rates, setup, fit)
         for move, name, most, power in SIZES:
@@ -120,13 +116,6 @@ class FitTuner(Tuner):
         for name, chains in GROUPS.items():
             fit[name] |= of_chains(by_chain | self.state, chains) | {"weights": weights[chains].mean(axis=0)}
         self.proposal.state = fit | {"prior_spread": setup.prior_spread}
-
-
-def _blocks_may_help(report: RoundReport, ndim: int, acceptance: np.ndarray) -> bool:
-    """Where the cold chain is slow; with many parameters, also where any chain accepts few independent draws."""
-    if ndim >= MANY_PARAMETERS and not (acceptance > ACCEPTANCE_FOR_BLOCKS).all():
-        return True
-    return ndim >= LEAST_PARAMETERS_FOR_BLOCKS and report.correlation_time > SLOW_SCANS
 
 
 def _relabelled(report: RoundReport, table: np.ndarray, rng: np.random.Generator) -> RoundReport:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptmpi.core.layout import Layout
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
 from ptmpi.core.saved import rebuilt
@@ -15,7 +14,6 @@ from ptmpi.kernels.scouts.modes import Modes
 from ptmpi.kernels.scouts.symmetry import find_swaps
 from ptmpi.kernels.scouts.terrain import Terrain
 from ptmpi.model import Model
-from ptmpi.tempering.starts import Start
 
 SURVEY_DRAWS = 256
 # Shares of the budget for the scouts from the prior, and for all scouts.
@@ -176,13 +174,3 @@ class Scouts(Search):
                 state.update(lately_sent=0, unseen=0)
             state.update(sent=state["sent"] + len(x), lately_sent=state["lately_sent"] + len(x))
             state["spent"] += setup.evaluations() - before
-
-
-@dataclass(eq=False)
-class SurveyStart(Start):
-    """The prior draws that the scouts have already paid for."""
-
-    scouts: Scouts
-
-    def points(self, setup: Setup, layout: Layout) -> Points:
-        return self.scouts.survey

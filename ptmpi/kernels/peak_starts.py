@@ -1,0 +1,69 @@
+"""Walkers that begin about the modes which scouts have found."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.core.layout import Layout
+from ptmpi.core.parts import Setup
+from ptmpi.core.points import Points
+from ptmpi.kernels.peaks import Peaks, normal_fits
+from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.tempering.starts import Start
+
+START_TRIES = 12
+
+
+@dataclass(eq=False)
+class PeakStart(Start):
+    """About the modes, or from the prior if the user's start has spared the search."""
+
+    peaks: Peaks
+
+    def points(self, setup: Setup, layout: Layout) -> Points:
+        return _about_modes(self.peaks, setup, layout) if self.peaks.searched else super().points(setup, layout)
+
+
+@dataclass(eq=False)
+class ScoutedStart(Start):
+    """About the modes, since fits would learn from walkers that are still on their way in, and hold them there.
+
+    In a funnel a peak says little, so walkers take the prior draws that the scouts have already paid for.
+    """
+
+    scouts: Scouts
+
+    def points(self, setup: Setup, layout: Layout) -> Points:
+        if self.scouts.finds.state["runaways"] or not len(self.scouts.modes.mean):
+            return self.scouts.survey
+        return _about_modes(self.scouts, setup, layout)
+
+
+def _about_modes(scouts: Scouts, setup: Setup, layout: Layout) -> Points:
+    """Replicas take the modes in turn, so that R-hat shows it if walkers cannot leave them."""
+    rng, survey = setup.random.independent("peak start"), scouts.survey
+    starts = survey[np.arange(layout.walkers) % len(survey)]
+    mean, step = np.empty(starts.x.shape), rng.standard_normal(starts.x.shape)
+    for chain, beta in enumerate(setup.betas):
+        fits = normal_fits(scouts, setup, beta)
+        for mode in range(len(fits.weight)):
+            rows = (layout.chain == chain) & (layout.replica % len(fits.weight) == mode)
+            mean[rows], step[rows] = fits.mean[mode], step[rows] @ fits.root[mode]
+
+    # A step is halved until it stays on the peak. Where a wall bars it, the walker takes the mode itself.
+    betas, rows, (centres, copies) = setup.betas[layout.chain], np.arange(layout.walkers), _distinct(mean)
+    at_mode = setup.evaluate(centres)[copies]
+    starts.table[at_mode.feasible] = at_mode.table[at_mode.feasible]
+    lowest = at_mode.log_density(betas) - 2 * (setup.model.ndim + 2)
+    for halvings in range(START_TRIES):
+        tried = setup.evaluate(mean[rows] + step[rows] / 2**halvings)
+        high = tried.log_density(betas[rows]) > lowest[rows]
+        starts.table[rows[high]], rows = tried.table[high], rows[~high]
+        if not len(rows):
+            break
+    return starts
+
+
+def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows, copies = np.unique(x, axis=0, return_inverse=True)
+    return rows, copies.ravel()
