@@ -57,6 +57,17 @@ def curved():
 
 
 @cache
+def two_curves():
+    """Two modes of unequal weight, whose ridges curve opposite ways."""
+
+    def log_likelihood(x):
+        return -((x[:, 1] - np.sign(x[:, 2]) * x[:, 0] ** 2) ** 2) / 0.02 - (np.abs(x[:, 2]) - 1) ** 2 / 0.1
+
+    priors = {"along": stats.norm(0, 1), "across": stats.norm(0, 2), "side": stats.norm(0.3, 1)}
+    return ptmpi.Model(log_likelihood, priors, vectorized=True)
+
+
+@cache
 def dependent_pairs():
     """Thirteen parameters: a ridge between two that are far apart in the order, one of them a scale."""
     priors = {f"x{i}": stats.lognorm(0.5) if i == 1 else stats.uniform(0, 2 + i / 10) for i in range(13)}

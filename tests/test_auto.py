@@ -107,6 +107,17 @@ CASES = {
         -np.log(55 * 14),
         lambda x: normal_cdf(np.stack([x[..., 1], (x[..., 0] - x[..., 1] ** 2) / 0.05], axis=-1)),
     ),
+    "two curved modes": Case(
+        lambda x: np.logaddexp(
+            *(
+                log_normal(x[:, a] - b) + log_normal(x[:, 1 - a] - (x[:, a] - b) ** 2, 0.05)
+                for a, b in ((0, -9), (1, -7))
+            )
+        ),
+        [flat(-15, 50)] * 2,
+        np.log(2 / 65**2),
+        lambda x: (x[..., 0] < -1) / 2 + normal_cdf(np.where(x[..., 0] < -1, x[..., 0] + 9, x[..., 1] + 7)) / 2,
+    ),
     "group effects whose spread may vanish": Case(
         lambda x: log_normal(x[:, 2:] - x[:, :1], x[:, 1:2]).sum(1),
         [stats.norm(), flat(0, 2)] + [flat(-20, 20)] * 5,

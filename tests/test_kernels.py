@@ -5,13 +5,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, dependent_pairs, funnel, many_parameters
+from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, dependent_pairs, funnel, many_parameters, two_curves
 from scipy import stats
 
 from ptmpi import Jump, Model, Sampler, samplers
 from ptmpi.core.parts import walk
 from ptmpi.kernels.delayed_rejection import DelayedRejection
-from ptmpi.kernels.fitted import fit
+from ptmpi.kernels.fitted import dense_fitter, fit, islands, moves
+from ptmpi.kernels.fitted.mixture import choose
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
 from ptmpi.kernels.random_walk import RandomWalk
@@ -80,9 +81,9 @@ def rig_of(name):
     return Rig(KERNELS[name][0](), awkward(), warmup=WARMUP.get(name, 100), start=start)
 
 
-def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck", "blocks")):
+def assert_exact(rig, repeats, replicas=3000, optional=("relabel", "neck", "blocks")):
     turns = rig.turns(repeats)
-    assert set(turns) == set(rig.kernel.moves) - set(unused)
+    assert set(turns) >= set(rig.kernel.moves) - set(optional)
     for move, scans in turns.items():
         drift, moved = rig.drift(scans, replicas)
         assert drift < CHANCE_LIMIT, move
@@ -116,15 +117,30 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monke
     rig = Rig(samplers.auto(chains=4), curved(), warmup=250, replicas=8)
     cold = rig.kernel.proposal.state["cold"]
     assert cold["bend"] and cold["mixture"]["mean"].shape[1] > 2
-    assert_exact(rig, 6, unused=("neck", "blocks"))
+    assert_exact(rig, 6, optional=("neck", "blocks"))
+
+
+def test_the_moves_of_auto_are_exact_with_a_bent_fit_for_each_mode(monkeypatch):
+    monkeypatch.setattr(islands, "LEAST_GAIN", -1e9)
+    monkeypatch.setattr(dense_fitter, "SLOW_SCANS", 0)
+    rig = Rig(samplers.auto(chains=4), two_curves(), warmup=250, replicas=8)
+    cold = rig.kernel.proposal.state["cold"]
+    assert len(cold["islands"]) == 2 and all(island["bend"] for island in cold["islands"].values())
+    assert_exact(rig, 6)
+
+    # Weighing an offer by the wrong shares of the islands is caught.
+    monkeypatch.setattr(
+        moves, "choose", lambda edges, uniform: choose(edges, uniform**3 if edges.ndim == 1 else uniform)
+    )
+    assert rig.drift(rig.turns(6)["independent"])[0] > CHANCE_LIMIT
 
 
 def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs():
-    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs(), warmup=150), 4, unused=("relabel", "neck"))
+    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs(), warmup=150), 4, optional=("relabel", "neck"))
 
 
 def test_the_moves_of_auto_are_exact_in_a_funnel():
-    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel", "blocks"))
+    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, optional=("relabel", "blocks"))
 
 
 def test_the_moves_of_auto_are_exact_with_many_parameters():

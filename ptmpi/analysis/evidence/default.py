@@ -54,7 +54,9 @@ def default_evidence(selection: Selection) -> DefaultEvidence:
         difference = abs(best.log_evidence - other.log_evidence)
         expected = hypot(best.error or 0.0, other.error or 0.0)
         disagree = difference > max(DISAGREE_BEYOND * expected, NEGLIGIBLE_DIFFERENCE)
-        best = best.shifted(0.0, sqrt(max(0.0, difference**2 - (WIDEN_BEYOND * expected) ** 2)) / 2)
+        # What the fit misses lowers the bridge. A ladder that falls below it has more likely not settled itself.
+        if best.method != "proposal_bridge" or other.log_evidence > best.log_evidence or disagree:
+            best = best.shifted(0.0, sqrt(max(0.0, difference**2 - (WIDEN_BEYOND * expected) ** 2)) / 2)
         if best.warning:
             # The ladder does not lean on the fit, so its precision is all that can be vouched for.
             best = replace(best, error=max(best.error or 0.0, other.error or 0.0))

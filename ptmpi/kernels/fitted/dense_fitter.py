@@ -8,6 +8,7 @@ from ptmpi.core.parts import Part, RoundReport, Setup, State
 from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.fitted.em import working_dof
 from ptmpi.kernels.fitted.fit import FitTask, Fitted, fit_chain, with_tails
+from ptmpi.kernels.fitted.islands import island_tasks, shares_if_better
 from ptmpi.kernels.fitted.mixture import Components, DenseMixture, padded
 from ptmpi.kernels.fitted.moves import GROUPS
 from ptmpi.kernels.fitted.pooling import Pool, Sample, resample
@@ -16,6 +17,10 @@ from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.model import Model
 
 DEFENSIVE_WEIGHT = 0.01
+# The fit of the whole posterior keeps this weight beside its islands.
+WHOLE_WEIGHT = 0.08
+# Islands are tried if the cold chain's correlation time is longer than this.
+SLOW_SCANS = 5
 # For the cold chain and for a hot one: limits on components, and the acceptance rate at which a fit is good enough.
 MOST_FITTED = 64, 16
 MOST_SCOUTED = 128, 12
@@ -35,6 +40,7 @@ class DenseFitter(Part):
         cut = self._chart.quiet_cut(self._scouted(1.0, self._chart.default_cut).mean)
         mixtures = [self._scouted(beta, cut) for beta in setup.betas[:-1]]
         fits = [Fitted(mixture, mixture, Warp(), max(5, self._ndim)) for mixture in mixtures]
+        self.state["has_islands"] = False
         return self._stacked(setup.betas, fits, [cut] * len(fits))
 
     def refit(
@@ -53,7 +59,19 @@ class DenseFitter(Part):
                 relevant = np.flatnonzero(log_weight > log_weight.max() - 12)
                 task = replace(task, pool=(self._sample(pool, relevant, beta, cut), log_weight[relevant]))
             tasks.append(task)
-        return self._stacked(setup.betas, setup.spread(fit_chain, tasks), cuts)
+        parts = island_tasks(tasks[0]) if self._tries_islands(report) else []
+        fits = setup.spread(fit_chain, [*parts, *tasks])
+        islands, fits = fits[: len(parts)], fits[len(parts) :]
+        state = self._stacked(setup.betas, fits, cuts)
+        if parts and (shares := shares_if_better(fits[0], islands, parts)) is not None:
+            state["cold"]["islands"] = {str(k): self._arrays([fit], fits[0].dof) for k, fit in enumerate(islands)}
+            state["cold"]["island_weights"] = np.append(shares * (1 - WHOLE_WEIGHT), WHOLE_WEIGHT)
+        self.state["has_islands"] = "islands" in state["cold"]
+        return state
+
+    def _tries_islands(self, report: RoundReport) -> bool:
+        worth_a_try = report.correlation_time > SLOW_SCANS and self.state["fits"] % 2 == 0
+        return self._ndim <= MOST_PARAMETERS_FOR_EVERY_TRY and (worth_a_try or self.state["has_islands"])
 
     def _sample(self, pool: Pool, rows: np.ndarray, beta: float, cut: np.ndarray) -> Sample:
         points = pool.points[rows]
@@ -101,14 +119,16 @@ class DenseFitter(Part):
         state = {}
         for name, chains in GROUPS.items():
             dof = fits[0].dof if name == "cold" else working_dof(self._ndim)
-            mixtures = [_defended(with_tails(fit.components, dof)) for fit in fits[chains]]
             state[name] = {
-                "mixture": vars(DenseMixture.of(mixtures, dof)),
+                **self._arrays(fits[chains], dof),
                 "scouted": vars(DenseMixture.of(scouted[chains], max(5, self._ndim))),
-                **Warp.stack([fit.warp for fit in fits[chains]], self._ndim),
                 "cut": np.array(cuts[chains])[:, None],
             }
         return state
+
+    def _arrays(self, fits: list[Fitted], dof: float) -> State:
+        mixture = DenseMixture.of([_defended(with_tails(fit.components, dof)) for fit in fits], dof)
+        return {"mixture": vars(mixture), **Warp.stack([fit.warp for fit in fits], self._ndim)}
 
 
 def _defended(components: Components) -> Components:

@@ -45,6 +45,8 @@ class Fitted(NamedTuple):
     components: Components
     warp: Warp
     dof: float
+    # The mean log density of the held-out draws.
+    score: float = -np.inf
 
 
 class Folded:
@@ -109,9 +111,9 @@ def _fit(task: FitTask) -> Fitted:
     start_score = data.score(start)
     plain = plain if plain_score > start_score else start
 
-    warp, components = Warp(), plain
-    if warped and warped.score > max(plain_score, start_score) + 0.03:
-        _, warp, components, data = warped
+    score, warp, components = max(plain_score, start_score), Warp(), plain
+    if warped and warped.score > score + 0.03:
+        score, warp, components, data = warped
     if cold:
         scores = np.array([data.score(with_tails(components, choice), choice) for choice in TAIL_CHOICES])
         dof = TAIL_CHOICES[np.argmax(scores >= scores.max() - TAIL_PRICE)]
@@ -120,7 +122,7 @@ def _fit(task: FitTask) -> Fitted:
     components = _covered(components, warp, task)
     if warp.is_plain:
         components = plain = _with_missing(components, task.scouted, 1e-5 if cold else 0.01)
-    return Fitted(plain, components, warp, dof)
+    return Fitted(plain, components, warp, dof, score)
 
 
 def _with_missing(components: Components, scouted: Components, least_weight: float) -> Components:

@@ -76,6 +76,11 @@ class Mixture:
     def log_density(self, z: np.ndarray) -> np.ndarray:
         return log_sum_exp(self.log_terms(self.distances(z)))
 
+    def drawn(self, uniform: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """A draw for each walker, from a uniform number and white Student-t noise."""
+        component = choose(self.cumulative_weight, uniform)
+        return self.mean_of(component) + self.coloured(noise, component)
+
     def mean_of(self, component: np.ndarray) -> np.ndarray:
         return _of_component(self.mean, component)
 

@@ -84,17 +84,15 @@ class _Group:
         self.x, self.ndim = walkers.by_row(walkers.x), walkers.ndim
         self.cut = state["cut"][self.chains]
 
-    def mixture(self, name: str) -> Mixture:
-        frames, mine = self.proposal.state.get("frames"), self.mine(name)
+    def mixture(self, arrays: dict[str, Any]) -> Mixture:
+        frames, mine = self.proposal.state.get("frames"), of_chains(arrays, self.chains)
         return rebuilt(AlignedMixture, mine | frames) if frames else rebuilt(DenseMixture, mine)
 
-    def fit(self) -> tuple[Mixture, Warp]:
-        margins, bend = self.mine("margins"), self.mine("bend")
+    def fit(self, island: dict[str, Any] | None = None) -> tuple[Mixture, Warp]:
+        state = island or self.state
+        margins, bend = of_chains(state["margins"], self.chains), of_chains(state["bend"], self.chains)
         warp = Warp(rebuilt(Margins, margins) if margins else None, rebuilt(Bend, bend) if bend else None)
-        return self.mixture("mixture"), warp
-
-    def mine(self, name: str) -> dict[str, np.ndarray]:
-        return of_chains(self.state[name], self.chains)
+        return self.mixture(state["mixture"]), warp
 
     def uniform(self, purpose: str, *shape: int) -> np.ndarray:
         return self.walkers.by_row(self.random.uniform(purpose, *shape))
@@ -104,6 +102,10 @@ class _Group:
 
     def chi_square(self, dof: float) -> np.ndarray:
         return self.walkers.by_row(self.random.chi_square("tail", dof))
+
+    def student_noise(self, mixture: Mixture) -> np.ndarray:
+        dof = float(mixture.dof[0])
+        return self.noise() * np.sqrt(dof / self.chi_square(dof))[..., None]
 
     def forward(self, warp: Warp) -> tuple[np.ndarray, np.ndarray | float]:
         u, log_jacobian = self.proposal.chart.forward(self.x, self.cut)
@@ -117,21 +119,40 @@ class _Group:
 
 
 def _draw_afresh(group: _Group, mixture: Mixture, warp: Warp) -> Step:
-    dof, (z, here) = float(mixture.dof[0]), group.forward(warp)
-    component = choose(mixture.cumulative_weight, group.uniform("component"))
-    noise = group.noise() * np.sqrt(dof / group.chi_square(dof))[..., None]
-    new = mixture.mean_of(component) + mixture.coloured(noise, component)
+    z, here = group.forward(warp)
+    new = mixture.drawn(group.uniform("component"), group.student_noise(mixture))
     x, there = group.backward(new, warp)
     return Step(x, here + mixture.log_density(z), there + mixture.log_density(new))
 
 
+def _draw_from_islands(group: _Group) -> Step:
+    """From one of the islands or the whole fit. Any of them could have offered either point, so all count."""
+    chart, islands, weights = group.proposal.chart, group.state["islands"], group.state["island_weights"]
+    fits = [*(group.fit(islands[str(k)]) for k in range(len(islands))), group.fit()]
+    (u, here), chance, noise = (
+        chart.forward(group.x, group.cut),
+        group.uniform("choices", 2),
+        group.student_noise(fits[0][0]),
+    )
+    offers = [warp.backward(mixture.drawn(chance[..., 0], noise))[0] for mixture, warp in fits]
+    new = np.choose(choose(weights.cumsum(), chance[..., 1])[..., None], offers)
+
+    both, terms = np.concatenate([u, new], axis=1), []
+    for (mixture, warp), weight in zip(fits, weights, strict=True):
+        z, log_jacobian = warp.forward(both)
+        terms.append(np.fmax(np.log(weight) + mixture.log_density(z) + log_jacobian, -np.inf))
+    at_old, at_new = np.split(log_sum_exp(np.stack(terms, axis=-1)), 2, axis=1)
+    x, there = chart.backward(new, group.cut)
+    return Step(x, here + at_old, there + at_new)
+
+
 def _independent(group: _Group) -> Step:
-    return _draw_afresh(group, *group.fit())
+    return _draw_from_islands(group) if "islands" in group.state else _draw_afresh(group, *group.fit())
 
 
 def _scouted(group: _Group) -> Step:
     """A draw from the scouts' modes, which keeps open the way to any mode that the fit has dropped."""
-    return _draw_afresh(group, group.mixture("scouted"), Warp())
+    return _draw_afresh(group, group.mixture(group.state["scouted"]), Warp())
 
 
 def _crank_nicolson(group: _Group) -> Step:
@@ -166,7 +187,7 @@ def _blocks(group: _Group) -> Step:
     chart, pairs = group.proposal.chart, group.proposal.state["pairs"]
     (u, here), order = chart.forward(group.x), group.uniform("subset", len(pairs))
     chosen = order <= np.maximum(group.state["block_share"][group.chains, None, None], order.min(-1, keepdims=True))
-    new, log_ratio = rebuilt(Blocks, group.mine("blocks")).redrawn(
+    new, log_ratio = rebuilt(Blocks, of_chains(group.state["blocks"], group.chains)).redrawn(
         paired(u, pairs), chosen, group.uniform("cell", len(pairs), UNIFORMS)
     )
     x, there = chart.backward(unpaired(new, pairs, group.ndim))

@@ -84,7 +84,9 @@ class Modes(NamedTuple):
 
     def foreseen(self, u: np.ndarray, chart: Chart) -> np.ndarray:
         """The log density that each mode's normal approximation gives each point, as (mode, point)."""
-        return (self.log_likelihood + self.log_prior)[:, None] - self._distances(self._offsets(u, chart)) / 2
+        pieces = np.array_split(u, 1 + len(self.mean) * u.size // 2**18)
+        distances = np.hstack([self._distances(self._offsets(piece, chart)) for piece in pieces])
+        return (self.log_likelihood + self.log_prior)[:, None] - distances / 2
 
     def _offsets(self, u: np.ndarray, chart: Chart) -> np.ndarray:
         offsets = u - self.mean[:, None]

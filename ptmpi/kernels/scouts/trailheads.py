@@ -53,9 +53,7 @@ def _most_surprising(points: Points, wave: int, modes: Modes, chart: Chart) -> n
     surprise = points.log_density() - log_jacobian
     if len(modes.mean) and len(u):
         top = (modes.log_likelihood + modes.log_prior).max() + points.ndim
-        pieces = np.array_split(u, 1 + len(modes.mean) * u.size // 2**20)
-        foreseen = np.concatenate([modes.foreseen(piece, chart).max(axis=0) for piece in pieces])
-        surprise = (top - foreseen) / np.maximum(top - surprise, 1)
+        surprise = (top - modes.foreseen(u, chart).max(axis=0)) / np.maximum(top - surprise, 1)
     return np.argsort(-surprise)[: int(np.ceil(SURPRISED_SHARE * wave))]
 
 

@@ -1,0 +1,72 @@
+"""A fit of its own for each heavy mode of the cold chain, since one warp cannot straighten several curved modes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ptmpi.kernels.fitted import em
+from ptmpi.kernels.fitted.fit import FitTask, Fitted
+from ptmpi.kernels.fitted.mixture import Components
+from ptmpi.kernels.fitted.pooling import FOLDS, Sample
+
+MOST_ISLANDS, MOST_COMPONENTS = 6, 12
+# Components are on one island if they share this much of their draws.
+LEAST_OVERLAP = 0.03
+# An island has at least this share of the draws, and this many for each parameter.
+LEAST_SHARE, LEAST_DRAWS = 0.03, 25
+# In nats a draw, if no island is bent. Each island adds to the cost of a scan.
+LEAST_GAIN = 0.1
+
+
+def island_tasks(whole: FitTask) -> list[FitTask]:
+    """The cold chain's task divided among its heavy modes, if there are several, and one part for all light ones."""
+    assert whole.pool
+    (u, _, _), (pooled, log_weight), previous = whole.sample, whole.pool, whole.previous
+    mode, sizes = _modes_of(previous, u)
+    least = max(LEAST_SHARE * len(u), LEAST_DRAWS * u.shape[1])
+    heavy = np.flatnonzero(np.bincount(mode, sizes) >= least)
+    if not 2 <= len(heavy) <= MOST_ISLANDS:
+        return []
+    on_heavy = np.isin(mode, heavy)
+    island = np.where(on_heavy, np.searchsorted(heavy, mode), len(heavy))
+    # Too few draws for a part of their own go to the nearest heavy mode.
+    if sizes[~on_heavy].sum() < least / 3:
+        previous, island = previous.take(on_heavy), island[on_heavy]
+
+    tasks = []
+    labels = [island[em.expect(previous, points)[1].argmax(axis=0)] for points in (u, pooled.u, whole.scouted.mean)]
+    for number in np.unique(labels[0]):
+        draws, in_pool, scouted = (label == number for label in labels)
+        # The last scouted component is the broad one, which every fit has.
+        scouted[-1] = True
+        task = replace(
+            whole,
+            sample=Sample(*(values[draws] for values in whole.sample)),
+            pool=(Sample(*(values[in_pool] for values in pooled)), log_weight[in_pool]),
+            previous=previous.take(island == number),
+            scouted=whole.scouted.take(scouted),
+        )
+        if number < len(heavy):
+            task = replace(task, growth_passes=0, try_warp=True, try_bend=True, most_components=MOST_COMPONENTS)
+        tasks.append(task)
+    return tasks
+
+
+def _modes_of(components: Components, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each component, a label that it shares with those that it overlaps, and the number of its draws."""
+    from scipy.sparse.csgraph import connected_components
+
+    responsibility = np.nan_to_num(em.expect(components, u)[1])
+    sizes = responsibility.sum(axis=1)
+    overlaps = responsibility @ responsibility.T > LEAST_OVERLAP * np.sqrt(np.outer(sizes, sizes))
+    return connected_components(overlaps)[1], sizes
+
+
+def shares_if_better(whole: Fitted, islands: list[Fitted], tasks: list[FitTask]) -> np.ndarray | None:
+    """Each island's share of the draws, if together they foretell the held-out ones better than the `whole` fit."""
+    sizes, held_out = np.array([(len(task.sample.u), np.sum(task.sample.fold == FOLDS - 1)) for task in tasks]).T
+    shares = sizes / sizes.sum()
+    score = held_out @ (np.array([fitted.score for fitted in islands]) + np.log(shares)) / held_out.sum()
+    # A bend follows a ridge into its tails, which the score hardly sees, and where walkers would stick.
+    bent = shares @ [fitted.warp.bend is not None for fitted in islands]
+    return shares if score > whole.score + LEAST_GAIN * (1 - bent) else None
