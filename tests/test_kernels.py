@@ -11,7 +11,7 @@ from scipy import stats
 from ptmpi import Jump, Model, Sampler, samplers
 from ptmpi.core.parts import walk
 from ptmpi.kernels.delayed_rejection import DelayedRejection
-from ptmpi.kernels.fitted import dense_fitter, fit, islands, moves
+from ptmpi.kernels.fitted import dense_fitter, fit, moves
 from ptmpi.kernels.fitted.mixture import choose
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
@@ -121,7 +121,7 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monke
 
 
 def test_the_moves_of_auto_are_exact_with_a_bent_fit_for_each_mode(monkeypatch):
-    monkeypatch.setattr(islands, "LEAST_GAIN", -1e9)
+    monkeypatch.setattr(dense_fitter, "shares_if_better", lambda _, fits, tasks: np.arange(1, 1 + len(fits)) / 3)
     monkeypatch.setattr(dense_fitter, "SLOW_SCANS", 0)
     rig = Rig(samplers.auto(chains=4), two_curves(), warmup=250, replicas=8)
     cold = rig.kernel.proposal.state["cold"]

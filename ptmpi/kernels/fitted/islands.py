@@ -20,9 +20,16 @@ LEAST_GAIN = 0.1
 
 def island_tasks(whole: FitTask) -> list[FitTask]:
     """The cold chain's task divided among its heavy modes, if there are several, and one part for all light ones."""
+    tasks, peaks = _divided(whole, whole.previous, _overlapping(whole)), np.arange(len(whole.scouted.weight) - 1)
+    # A rough fit may have a component that spans the modes. The scouts' peaks are then the better guide.
+    return tasks if tasks or not 2 <= len(peaks) <= MOST_ISLANDS else _divided(whole, whole.scouted.take(peaks), peaks)
+
+
+def _divided(whole: FitTask, previous: Components, mode: np.ndarray) -> list[FitTask]:
+    """Each point goes with its likeliest component, and `mode` labels the components."""
     assert whole.pool
-    (u, _, _), (pooled, log_weight), previous = whole.sample, whole.pool, whole.previous
-    mode, sizes = _modes_of(previous, u)
+    (u, _, _), (pooled, log_weight) = whole.sample, whole.pool
+    sizes = np.nan_to_num(em.expect(previous, u)[1]).sum(axis=1)
     least = max(LEAST_SHARE * len(u), LEAST_DRAWS * u.shape[1])
     heavy = np.flatnonzero(np.bincount(mode, sizes) >= least)
     if not 2 <= len(heavy) <= MOST_ISLANDS:
@@ -52,14 +59,13 @@ def island_tasks(whole: FitTask) -> list[FitTask]:
     return tasks
 
 
-def _modes_of(components: Components, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each component, a label that it shares with those that it overlaps, and the number of its draws."""
+def _overlapping(whole: FitTask) -> np.ndarray:
+    """For each component of the previous fit, a label that it shares with those that it overlaps."""
     from scipy.sparse.csgraph import connected_components
 
-    responsibility = np.nan_to_num(em.expect(components, u)[1])
+    responsibility = np.nan_to_num(em.expect(whole.previous, whole.sample.u)[1])
     sizes = responsibility.sum(axis=1)
-    overlaps = responsibility @ responsibility.T > LEAST_OVERLAP * np.sqrt(np.outer(sizes, sizes))
-    return connected_components(overlaps)[1], sizes
+    return connected_components(responsibility @ responsibility.T > LEAST_OVERLAP * np.sqrt(np.outer(sizes, sizes)))[1]
 
 
 def shares_if_better(whole: Fitted, islands: list[Fitted], tasks: list[FitTask]) -> np.ndarray | None:
@@ -68,5 +74,5 @@ def shares_if_better(whole: Fitted, islands: list[Fitted], tasks: list[FitTask])
     shares = sizes / sizes.sum()
     score = held_out @ (np.array([fitted.score for fitted in islands]) + np.log(shares)) / held_out.sum()
     # A bend follows a ridge into its tails, which the score hardly sees, and where walkers would stick.
-    bent = shares @ [fitted.warp.bend is not None for fitted in islands]
-    return shares if score > whole.score + LEAST_GAIN * (1 - bent) else None
+    unbent = shares @ [fitted.warp.bend is None for fitted in islands]
+    return shares if score > whole.score + LEAST_GAIN * unbent else None
