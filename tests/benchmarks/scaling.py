@@ -17,6 +17,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,6 +29,9 @@ from table import markdown, number
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 from launching import mpiexec  # noqa: E402
+
+# In the short run, the scouts' few hundred steps weigh much. The long one takes some two minutes.
+CALLS_PER_RANK = 1000, 5000
 
 
 def run_job(ranks: int, job: Job, timeout: float, flags: Sequence[str] = (), variables: dict | None = None) -> dict:
@@ -67,23 +71,23 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def sleeping(options: argparse.Namespace) -> Iterator[list[str]]:
-    yield ["Ranks", "Walkers", "Bare loop busy", "Busy, whole run", "Ratio", "Busy after warm-up", "Ratio"]
-    for ranks in options.ranks or [8, 16, 32, 64]:
-        job = Job(options.problem, options.sampler, 1000 * ranks, 0.02, sleep=True, replicas="fill", bare_loop=True)
+    yield ["Ranks", "Calls a rank", "Bare loop busy", "Busy, whole run", "Ratio", "Busy after warm-up", "Ratio"]
+    for ranks, calls in product(options.ranks or [8, 16, 32, 64], CALLS_PER_RANK):
+        job = Job(options.problem, options.sampler, calls * ranks, 0.02, sleep=True, replicas="fill", bare_loop=True)
         found = launch(ranks, job, options)
         bare, whole, sampling = found["bare_busy"], found["busy"], found["sampling_busy"]
         shares = bare, whole, whole / bare, sampling, sampling / bare
-        yield [str(ranks), str(found["walkers"]), *(f"{share:.0%}" for share in shares)]
+        yield [str(ranks), number(calls * options.length), *(f"{share:.0%}" for share in shares)]
 
 
 def uneven(options: argparse.Namespace) -> Iterator[list[str]]:
-    yield ["Ranks", "Walkers", "Busy, whole run", "Busy after warm-up", "Same draws as one rank"]
-    for ranks in options.ranks or [16]:
-        job = Job(options.problem, options.sampler, 1500 * ranks, 0.004, sleep=True, uneven=True, replicas="fill")
+    yield ["Ranks", "Calls a rank", "Busy, whole run", "Busy after warm-up", "Same draws as one rank"]
+    for ranks, calls in product(options.ranks or [16], CALLS_PER_RANK):
+        job = Job(options.problem, options.sampler, calls * ranks, 0.004, sleep=True, uneven=True, replicas="fill")
         found = launch(ranks, job, options)
         alone = launch(1, replace(job, cost=0.0, replicas=found["replicas"]), options)
         shares = (f"{found[name]:.0%}" for name in ("busy", "sampling_busy"))
-        yield [str(ranks), str(found["walkers"]), *shares, same_draws(found, alone)]
+        yield [str(ranks), number(calls * options.length), *shares, same_draws(found, alone)]
 
 
 def ess_per_second(ranks: int, job: Job, options: argparse.Namespace) -> float | None:
