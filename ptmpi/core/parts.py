@@ -104,7 +104,7 @@ class RoundReport:
     betas: np.ndarray
     # Snapshots from the round's last three quarters, as (snapshot, walker), and the scans from one to the next.
     history: Points
-    stride: float
+    stride: int
     # By move, then chain; NaN where a move was not tried.
     acceptance: dict[str, np.ndarray]
     swap_probability: np.ndarray

@@ -9,7 +9,7 @@ from ptmpi.core.randomness import Randomness
 from ptmpi.core.saved import Saved, other_version, rebuilt
 from ptmpi.core.target import Target
 from ptmpi.driver.coordinator import Coordinator
-from ptmpi.driver.history import snapshot_span
+from ptmpi.driver.history import snapshot_stride
 from ptmpi.driver.ledger import WITNESSES, Ledger, check_unchanged
 from ptmpi.driver.model_checks import check_model
 from ptmpi.driver.options import MAX_REPLICAS, RunOptions
@@ -135,7 +135,7 @@ class Director:
             position.layout,
             self.sampler.ladder.betas,
             self.target.points(np.array(self.history)),
-            snapshot_span(position.scan - position.round_start) / len(self.history),
+            snapshot_stride(position, self.target.width),
             coordinator.acceptance(self.sampler.kernel.moves),
             coordinator.swap_probability,
             coordinator.state["round_trips"],

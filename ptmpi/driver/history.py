@@ -6,15 +6,17 @@ MOST_SNAPSHOTS = 400
 MOST_VALUES = 2**22
 
 
-def snapshot_span(scans: int) -> int:
-    """All of a round but its first quarter, in which walkers settle after the last refit."""
-    return scans * 3 // 4
+def _span(position: Position) -> int:
+    """All of the round but its first quarter, in which walkers settle after the last refit."""
+    return (position.round_end - position.round_start) * 3 // 4
 
 
-def snapshot_is_due(position: Position, values: int) -> bool:
-    if position.round_is_over:
-        return True
-    span = snapshot_span(position.round_end - position.round_start)
-    stride = -(-span // min(max(MOST_VALUES // values, 8), MOST_SNAPSHOTS))
+def snapshot_stride(position: Position, width: int) -> int:
+    """In scans, for walkers of `width` values."""
+    snapshots = min(max(MOST_VALUES // (position.layout.walkers * width), 8), MOST_SNAPSHOTS)
+    return max(1, -(-_span(position) // snapshots))
+
+
+def snapshot_is_due(position: Position, width: int) -> bool:
     left = position.round_end - position.scan
-    return left < span and left % stride == 0
+    return position.round_is_over or (left < _span(position) and left % snapshot_stride(position, width) == 0)

@@ -111,7 +111,7 @@ class Driver:
             self._record(keep)
         position.round_cost += int(evaluations) - position.evaluations
         position.scan, position.evaluations, self.paused = position.scan + 1, int(evaluations), bool(pause)
-        if position.tuning and snapshot_is_due(position, layout.walkers * self.target.width):
+        if position.tuning and snapshot_is_due(position, self.target.width):
             self._take_snapshot()
         if checkpoint and not pause:
             self._gather_state()

@@ -34,7 +34,8 @@ class ScoutedStart(Start):
     scouts: Scouts
 
     def points(self, setup: Setup, layout: Layout) -> Points:
-        if self.scouts.finds.state["runaways"] or not len(self.scouts.modes.mean):
+        affordable = 4 * layout.walkers < setup.goal.evaluations - setup.evaluations()
+        if self.scouts.finds.state["runaways"] or not (len(self.scouts.modes.mean) and affordable):
             return self.scouts.survey
         return _about_modes(self.scouts, setup, layout)
 

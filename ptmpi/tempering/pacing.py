@@ -27,7 +27,9 @@ def replicas_agree(report: RoundReport) -> bool:
     half_gaps = -np.diff(report.betas)[:, None] / 2
     up, down = (np.logaddexp.reduce(terms) for terms in (half_gaps * levels[:, 1:], -half_gaps * levels[:, :-1]))
     # A step is the less certain the less its two chains overlap.
-    return bool((up - down).sum(axis=0).var(ddof=1) < (STEP_VARIANCE / report.swap_probability**2).sum())
+    return bool(
+        (up - down).sum(axis=0).var(ddof=1) < (STEP_VARIANCE / np.fmax(report.swap_probability, 0.05) ** 2).sum()
+    )
 
 
 @dataclass(eq=False)

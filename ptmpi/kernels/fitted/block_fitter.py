@@ -11,7 +11,7 @@ from ptmpi.model import Model
 LEAST_PARAMETERS, MANY_PARAMETERS = 4, 12
 POOR_ACCEPTANCE = 0.25
 # A correlation time that brings blocks in, and one that keeps them, since they may be why it fell.
-SLOW_SCANS = 10, 3
+SLOW_SCANS_TO_BEGIN, SLOW_SCANS_TO_KEEP = 10, 3
 REMEMBERED_ROUNDS = 3
 # Taken from each round, for the cold chain and for a hot one: at most so many draws, and so many values.
 MOST_DRAWS, MOST_VALUES = (2000, 160), (2**18, 2**14)
@@ -22,7 +22,8 @@ NEIGHBOURLY = 0.17
 class BlockFitter(Part):
     """A chain also learns from earlier rounds, and from its neighbours, which differ little in any one pair.
 
-    `state` holds the draws as (round, draw, d), and for the hot chains by chain. Odd and even ones are independent.
+    `state` holds the draws as (round, draw, d), and for the hot chains by chain.
+    Odd and even draws come from different walkers, and are the two halves by which a histogram is judged.
     """
 
     def bind(self, model: Model) -> None:
@@ -57,7 +58,8 @@ class BlockFitter(Part):
         """Where the cold chain is slow; with many parameters, also where any chain accepts few independent draws."""
         if self._ndim >= MANY_PARAMETERS and not (acceptance > POOR_ACCEPTANCE).all():
             return True
-        return self._ndim >= LEAST_PARAMETERS and report.correlation_time > SLOW_SCANS[bool(self.state)]
+        slow = report.correlation_time > (SLOW_SCANS_TO_KEEP if self.state else SLOW_SCANS_TO_BEGIN)
+        return self._ndim >= LEAST_PARAMETERS and slow
 
     def _remembered(self, report: RoundReport, chain: int, rng: np.random.Generator) -> np.ndarray:
         u = self._chart.forward(some_draws(report, chain, self._sizes[min(chain, 1)], rng))[0][None]

@@ -98,13 +98,13 @@ def fit_blocks(u: np.ndarray, first_half: np.ndarray, pairs: np.ndarray, low: np
     strips += ((2 * sides[0] + sides[1]) * BINS + bins) * STRIPS
     even = np.full((len(pairs), 2, BINS, STRIPS), 1 / STRIPS)
     # A bin has so few strips that the halves often agree by chance.
-    strip_chance = _shrunk(strips, first_half, even, doubt=3)
+    strip_chance = _shares(strips, first_half, even, doubt=3)
     # The column of zeros never takes the value drawn for it, so that value must have no say in the ratio.
     strip_chance[pairs == u.shape[1]] = 1 / STRIPS
-    return Blocks(edges, _shrunk(cells, first_half, product), strip_chance)
+    return Blocks(edges, _shares(cells, first_half, product), strip_chance)
 
 
-def _shrunk(cells: np.ndarray, first_half: np.ndarray, plain: np.ndarray, doubt: int = 1) -> np.ndarray:
+def _shares(cells: np.ndarray, first_half: np.ndarray, plain: np.ndarray, doubt: int = 1) -> np.ndarray:
     """Shares along the last axis. They depart from the `plain` ones as far as the two halves of the draws agree."""
     counts = (np.bincount(cells[half].ravel(), minlength=plain.size) for half in (first_half, ~first_half))
     halves = np.array(list(counts)).reshape(2, *plain.shape) + plain

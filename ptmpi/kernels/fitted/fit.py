@@ -171,7 +171,7 @@ def _covered(components: Components, warp: Warp, task: FitTask) -> Components:
     Such places are rare in the cold chain and common in warmer ones. They get more than their
     share of the proposal, because a rough fit of them wastes most of what it gets.
     """
-    if task.pool is None:
+    if task.pool is None or not len(task.pool[1]):
         return components
     (u, fold, log_target), log_weight = task.pool
     z, log_jacobian = warp.forward(u)

@@ -72,7 +72,9 @@ def shares_if_better(whole: Fitted, islands: list[Fitted], tasks: list[FitTask])
     """Each island's share of the draws, if together they foretell the held-out ones better than the `whole` fit."""
     sizes, held_out = np.array([(len(task.sample.u), np.sum(task.sample.fold == FOLDS - 1)) for task in tasks]).T
     shares = sizes / sizes.sum()
-    score = held_out @ (np.array([fitted.score for fitted in islands]) + np.log(shares)) / held_out.sum()
+    scores = np.array([fitted.score for fitted in islands]) + np.log(shares)
+    # An island with too few draws to be judged counts as far worse than the whole, which only a light one can afford.
+    score = held_out @ np.fmax(scores, whole.score - 10) / max(1, held_out.sum())
     # A bend follows a ridge into its tails, which the score hardly sees, and where walkers would stick.
     unbent = shares @ [fitted.warp.bend is None for fitted in islands]
     return shares if score > whole.score + LEAST_GAIN * unbent else None

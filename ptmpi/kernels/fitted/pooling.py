@@ -66,7 +66,8 @@ def some_draws(report: RoundReport, chain: int, count: int, rng: np.random.Gener
     """A chain's positions from the round. The odd ones come from other walkers than the even ones, if there are any."""
     x = report.history.x[:, report.layout.of_chain(chain)]
     snapshots, walkers = x.shape[:2]
-    walker = (2 * rng.integers(max(1, walkers // 2), size=count) + np.arange(count) % 2) % walkers
+    parity = np.arange(count) % min(2, walkers)
+    walker = 2 * rng.integers((walkers + 1 - parity) // 2) + parity
     return x[rng.integers(snapshots, size=count), walker]
 
 

@@ -85,9 +85,13 @@ class FitTuner(Tuner):
         for move, name, most, power in SIZES:
             factor = np.clip(np.nan_to_num(rates[move], nan=STEP_ACCEPTANCE) / STEP_ACCEPTANCE, 0.2, 2) ** power
             self.state[name] = np.minimum(self.state[name] * factor, most)
-        # The move redraws one pair at the least.
+        # The move redraws one pair at the least, so a far smaller share would only be slow to recover.
         self.state["block_share"] = np.maximum(self.state["block_share"], 1 / setup.model.ndim)
         self._install(setup, fit, by_chain, weights)
+
+    def after_tuning(self, setup: Setup) -> None:
+        # Its draws would only weigh on every checkpoint.
+        self.block_fitter.state = {}
 
     def _weights(self, rates: np.ndarray, setup: Setup, fit: State) -> np.ndarray:
         """By chain and move. Scans go mostly to the move that promises most effective draws."""

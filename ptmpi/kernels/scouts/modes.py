@@ -128,7 +128,8 @@ def hessian_at(v: np.ndarray, covariance: np.ndarray, terrain: Terrain, affordab
     variances, axes = np.linalg.eigh(covariance * np.outer(~model.integer, ~model.integer) + np.diag(model.integer))
     directions = (axes * np.sqrt(np.clip(variances, 1e-30, 1))).T
     if model.has_gradient:
-        ahead, behind = (terrain.probe(v + step * directions, directions)[1] for step in (0.01, -0.01))
+        unused_steps = np.zeros(directions.shape)
+        ahead, behind = (terrain.probe(v + step * directions, unused_steps)[1] for step in (0.01, -0.01))
         hessian = np.linalg.solve(directions, (behind - ahead) / 0.02) / np.outer(stretch, stretch)
         return (hessian + hessian.T) / 2
     directions, curvature = second_differences(u, 0.3 * directions * stretch, terrain, ndim**2 <= affordable)

@@ -8,7 +8,7 @@ from ptmpi.kernels.chart import Chart
 
 BARRIER_STEP = 1e-5
 # Between two bounds the map is straight, but for edges of about this share of the way.
-EDGE = 1 / 12
+EDGE_SHARE = 1 / 12
 
 
 def centre_and_spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +31,9 @@ class Terrain:
         self._centre, self._spread = np.zeros(1), np.ones(1)
         draws = self.chart.forward(setup.prior_draws)[0]
         self.prior_centre, self.prior_spread = centre_and_spread(draws)
-        self._edge = np.where(self._above & self._below, EDGE * (self.chart.high - self.chart.low), self.prior_spread)
+        self._edge = np.where(
+            self._above & self._below, EDGE_SHARE * (self.chart.high - self.chart.low), self.prior_spread
+        )
         self._centre, self._spread = centre_and_spread(self.free(draws))
 
     def _room(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,9 +65,6 @@ class Terrain:
 
     def height_at(self, u: np.ndarray) -> np.ndarray:
         return self._survey(u)[0]
-
-    def height(self, v: np.ndarray) -> np.ndarray:
-        return self.height_at(self.charted(v))
 
     def probe(self, v: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """In one batch: the heights at `v`, and the slopes at as many of the first as there are rows of `steps`.
