@@ -11,7 +11,7 @@ from scipy import stats
 from ptmpi import Jump, Model, Sampler, samplers
 from ptmpi.core.parts import walk
 from ptmpi.kernels.delayed_rejection import DelayedRejection
-from ptmpi.kernels.fitted import dense_fitter, fit, moves
+from ptmpi.kernels.fitted import block_fitter, dense_fitter, fit, moves
 from ptmpi.kernels.fitted.mixture import choose
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
@@ -81,9 +81,9 @@ def rig_of(name):
     return Rig(KERNELS[name][0](), awkward(), warmup=WARMUP.get(name, 100), start=start)
 
 
-def assert_exact(rig, repeats, replicas=3000, optional=("relabel", "neck", "blocks")):
+def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck", "blocks")):
     turns = rig.turns(repeats)
-    assert set(turns) >= set(rig.kernel.moves) - set(optional)
+    assert set(turns) == set(rig.kernel.moves) - set(unused)
     for move, scans in turns.items():
         drift, moved = rig.drift(scans, replicas)
         assert drift < CHANCE_LIMIT, move
@@ -94,7 +94,7 @@ def assert_exact(rig, repeats, replicas=3000, optional=("relabel", "neck", "bloc
 def test_a_kernel_is_exact_and_mixes(name):
     rig, scans = rig_of(name), KERNELS[name][1]
     repeats = 2 if scans < 50 else 6
-    assert_exact(rig, repeats)
+    assert_exact(rig, repeats, unused=("relabel", "neck"))
     assert rig.distance_after(0) > CHANCE_LIMIT > rig.distance_after(scans)
     # The check has the power to see this very kernel aim at a temperature twice too high.
     everywhere = np.ones(len(rig.betas), bool)
@@ -117,7 +117,7 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monke
     rig = Rig(samplers.auto(chains=4), curved(), warmup=250, replicas=8)
     cold = rig.kernel.proposal.state["cold"]
     assert cold["bend"] and cold["mixture"]["mean"].shape[1] > 2
-    assert_exact(rig, 6, optional=("neck", "blocks"))
+    assert_exact(rig, 6, unused=("neck", "blocks"))
 
 
 def test_the_moves_of_auto_are_exact_with_a_bent_fit_for_each_mode(monkeypatch):
@@ -136,15 +136,17 @@ def test_the_moves_of_auto_are_exact_with_a_bent_fit_for_each_mode(monkeypatch):
 
 
 def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs():
-    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs(), warmup=150), 4, optional=("relabel", "neck"))
+    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs(), warmup=150), 4, unused=("relabel", "neck"))
 
 
 def test_the_moves_of_auto_are_exact_in_a_funnel():
-    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, optional=("relabel", "blocks"))
+    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel", "blocks"))
 
 
-def test_the_moves_of_auto_are_exact_with_many_parameters():
-    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600)
+def test_the_moves_of_auto_are_exact_with_many_parameters(monkeypatch):
+    # The fit is too good here for blocks to come in by themselves.
+    monkeypatch.setattr(block_fitter, "POOR_ACCEPTANCE", 1.0)
+    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600, unused=("relabel", "neck"))
 
 
 def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():
