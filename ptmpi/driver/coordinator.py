@@ -8,11 +8,8 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Part
 from ptmpi.core.randomness import Randomness
 from ptmpi.driver.ensemble import RESTED, Scalars
+from ptmpi.storage.info import rate
 from ptmpi.tempering.swaps import Turn, swap_log_ratio
-
-
-def rate(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 0)
 
 
 class Coordinator(Part):

@@ -60,7 +60,7 @@ class Pacing(Tuner):
         # A round that is short beside the correlation time cannot show how long that is.
         fitted = not improving and state["in_rounds"] >= share * whole and report.scans > 20 * state["time"]
         fitted = fitted or spent > 0.38 * setup.goal.evaluations
-        mixed = replicas_agree(report) and state["round_trips"] >= setup.replicas
+        mixed = state["round_trips"] >= setup.replicas and replicas_agree(report)
         mixed = mixed or spent > WAITING_SHARE * setup.goal.evaluations
         state["enough"] = bool(state["ready"] and fitted and mixed)
 

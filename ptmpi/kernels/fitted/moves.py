@@ -129,11 +129,8 @@ def _draw_from_islands(group: _Group) -> Step:
     """From one of the islands or the whole fit. Any of them could have offered either point, so all count."""
     chart, islands, weights = group.proposal.chart, group.state["islands"], group.state["island_weights"]
     fits = [*(group.fit(islands[str(k)]) for k in range(len(islands))), group.fit()]
-    (u, here), chance, noise = (
-        chart.forward(group.x, group.cut),
-        group.uniform("choices", 2),
-        group.student_noise(fits[0][0]),
-    )
+    u, here = chart.forward(group.x, group.cut)
+    chance, noise = group.uniform("choices", 2), group.student_noise(fits[0][0])
     offers = [warp.backward(mixture.drawn(chance[..., 0], noise))[0] for mixture, warp in fits]
     new = np.choose(choose(weights.cumsum(), chance[..., 1])[..., None], offers)
 

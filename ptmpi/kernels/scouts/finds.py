@@ -74,7 +74,8 @@ class Finds(Part):
             return Finding.SLOPE
         weighty, most = _is_weighty(modes)[-1], min(MOST_MODES, max(4, MOST_MODE_VALUES // len(u) ** 2))
         # Twins are worth their cost only in place of modes that are clearly lighter.
-        room = most - int(np.sum(modes.log_masses() > modes.log_masses()[-1] - 1))
+        masses = modes.log_masses()
+        room = most - int(np.sum(masses > masses[-1] - 1))
         modes = modes.with_twins(hessian, self.state["swaps"], min(most // 2, room), terrain)
         self.state["modes"] = modes.take(np.isfinite(modes.log_masses())).heaviest(1.0, most)._asdict()
         return Finding.WEIGHTY_PEAK if weighty else Finding.LIGHT_PEAK
