@@ -9,8 +9,8 @@ from scipy import stats
 
 import ptmpi
 from ptmpi.driver import history
-from ptmpi.kernels.fitted import moves
-from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.proposals import moves
+from ptmpi.search.search import Scouts
 
 normal_cdf = stats.norm.cdf
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from ptmpi.kernels.fitted.blocks import UNIFORMS, Blocks, fit_blocks, pair_up, paired, unpaired
-from ptmpi.kernels.fitted.fit import Folded
-from ptmpi.kernels.fitted.mixture import Components, DenseMixture
-from ptmpi.kernels.fitted.warp import candidate_warps
+from ptmpi.proposals.blocks import UNIFORMS, Blocks, fit_blocks, pair_up, paired, unpaired
+from ptmpi.proposals.fit import Folded
+from ptmpi.proposals.mixture import Components, DenseMixture
+from ptmpi.proposals.warp import candidate_warps
 from ptmpi.tempering.spacing import respaced
 
 seeded = settings(derandomize=True, deadline=None, max_examples=20)

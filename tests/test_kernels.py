@@ -11,13 +11,13 @@ from scipy import stats
 from ptmpi import Jump, Model, Sampler, samplers
 from ptmpi.core.parts import walk
 from ptmpi.kernels.delayed_rejection import DelayedRejection
-from ptmpi.kernels.fitted import block_fitter, dense_fitter, fit, moves
-from ptmpi.kernels.fitted.mixture import choose
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.kernels.screen import Screen
 from ptmpi.kernels.unbounded import Unbounded
+from ptmpi.proposals import block_fitter, dense_fitter, fit, moves
+from ptmpi.proposals.mixture import choose
 from ptmpi.tempering.ladders import Ladder
 
 

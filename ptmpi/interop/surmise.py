@@ -14,9 +14,9 @@ from ptmpi.analysis import Result
 from ptmpi.driver.sampler import Sampler
 from ptmpi.errors import InputError
 from ptmpi.interop.errors import renamed_errors
-from ptmpi.kernels.scouts.terrain import centre_and_spread
 from ptmpi.model import Model
 from ptmpi.sampling import sample
+from ptmpi.search.terrain import centre_and_spread
 from ptmpi.validation import Count, Options, Real, validate
 
 POOL_SIZE = 1000

@@ -11,11 +11,11 @@ from ptmpi.core.target import Target
 from ptmpi.errors import InputError
 from ptmpi.kernels.base import Kernel, Outcome, accept
 from ptmpi.kernels.peaks import main_fit
-from ptmpi.kernels.scouts.search import Scouts
-from ptmpi.kernels.scouts.terrain import centre_and_spread
 from ptmpi.kernels.shapes import widths_of
 from ptmpi.kernels.unbounded import Mapped, Unbounded
 from ptmpi.model import Model
+from ptmpi.search.search import Scouts
+from ptmpi.search.terrain import centre_and_spread
 
 MOST_DIMENSIONS_FOR_MATRICES = 200
 # Widths alone serve a mode whose longest axis, in units of those widths, is up to this many times its shortest.

@@ -8,7 +8,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
 from ptmpi.kernels.peaks import Peaks, normal_fits
-from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.search.search import Scouts
 from ptmpi.tempering.starts import Start
 
 START_TRIES = 12

@@ -6,11 +6,11 @@ import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.mixture import Components
-from ptmpi.kernels.scouts.finds import WEIGHTY_SHARE
-from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.shapes import shortest, whitened
 from ptmpi.model import Model
+from ptmpi.proposals.mixture import Components
+from ptmpi.search.finds import WEIGHTY_SHARE
+from ptmpi.search.search import Scouts
 
 # Without hot chains, further modes can only be warned of.
 SCOUTS_FOR_ONE_CHAIN, SCOUTS_FOR_A_LADDER = 8, 32

@@ -13,9 +13,9 @@ from ptmpi.kernels.hamiltonian import Hamiltonian
 from ptmpi.kernels.hamiltonian_tuner import HamiltonianTuner, ShareTuner
 from ptmpi.kernels.jumps import Jump, JumpProposal
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.kernels.screen import Screen
 from ptmpi.model import Model
+from ptmpi.search.search import Scouts
 
 
 def with_jumps(jumps: Sequence[Jump], sampler: Sampler, model: Model) -> Sampler:

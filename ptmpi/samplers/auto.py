@@ -8,13 +8,13 @@ from pydantic import Field
 from ptmpi.core.parts import Setup
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.schedule import Schedule
-from ptmpi.kernels.fitted.moves import INDEPENDENT, FittedMoves
-from ptmpi.kernels.fitted.tuner import FitTuner
 from ptmpi.kernels.metropolis import Metropolis
 from ptmpi.kernels.peak_starts import ScoutedStart
-from ptmpi.kernels.scouts.search import Scouts
+from ptmpi.proposals.moves import INDEPENDENT, FittedMoves
+from ptmpi.proposals.tuner import FitTuner
 from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.registry import SamplerOptions, named
+from ptmpi.search.search import Scouts
 from ptmpi.tempering.pacing import Pacing
 from ptmpi.tempering.spacing import LadderTuner, PriorLadder
 from ptmpi.validation import Count

@@ -6,15 +6,15 @@ import numpy as np
 
 from ptmpi.core.parts import Part, RoundReport, Setup, State
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.em import working_dof
-from ptmpi.kernels.fitted.fit import FitTask, Fitted, fit_chain, with_tails
-from ptmpi.kernels.fitted.islands import island_tasks, shares_if_better
-from ptmpi.kernels.fitted.mixture import Components, DenseMixture, padded
-from ptmpi.kernels.fitted.moves import GROUPS
-from ptmpi.kernels.fitted.pooling import Pool, Sample, resample
-from ptmpi.kernels.fitted.warp import Warp
-from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.model import Model
+from ptmpi.proposals.em import working_dof
+from ptmpi.proposals.fit import FitTask, Fitted, fit_chain, with_tails
+from ptmpi.proposals.islands import island_tasks, shares_if_better
+from ptmpi.proposals.mixture import Components, DenseMixture, padded
+from ptmpi.proposals.moves import GROUPS
+from ptmpi.proposals.pooling import Pool, Sample, resample
+from ptmpi.proposals.warp import Warp
+from ptmpi.search.search import Scouts
 
 DEFENSIVE_WEIGHT = 0.01
 # The fit of the whole posterior keeps this weight beside its islands.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.mixture import Components, log_sum_exp
-from ptmpi.kernels.scouts.terrain import Terrain
+from ptmpi.proposals.mixture import Components, log_sum_exp
+from ptmpi.search.terrain import Terrain
 
 BROAD_WEIGHT = 0.05
 # Differences for the curvature are sized to lose about this many nats: far above rounding, and still near the peak.

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptmpi.kernels.fitted import em
-from ptmpi.kernels.fitted.em import Draws
-from ptmpi.kernels.fitted.mixture import Components, DenseMixture, log_sum_exp
-from ptmpi.kernels.fitted.pooling import FOLDS, Sample, resample
-from ptmpi.kernels.fitted.warp import Warp, candidate_warps
+from ptmpi.proposals import em
+from ptmpi.proposals.em import Draws
+from ptmpi.proposals.mixture import Components, DenseMixture, log_sum_exp
+from ptmpi.proposals.pooling import FOLDS, Sample, resample
+from ptmpi.proposals.warp import Warp, candidate_warps
 
 TAIL_CHOICES = (4, 6, 10, 16, 30, 60, 150, 400)
 # Heavier tails are safer, and are bought at up to this many nats a draw.

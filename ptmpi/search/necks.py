@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.kernels.scouts.modes import second_differences
-from ptmpi.kernels.scouts.terrain import Terrain
+from ptmpi.search.modes import second_differences
+from ptmpi.search.terrain import Terrain
 
 # A direction is closing if its curvature falls below this share when the level rises by one.
 CLOSING_CURVATURE = 0.7

@@ -7,13 +7,13 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
 from ptmpi.core.saved import rebuilt
-from ptmpi.kernels.scouts import trailheads
-from ptmpi.kernels.scouts.climb import Wave
-from ptmpi.kernels.scouts.finds import Finding, Finds
-from ptmpi.kernels.scouts.modes import Modes
-from ptmpi.kernels.scouts.symmetry import find_swaps
-from ptmpi.kernels.scouts.terrain import Terrain
 from ptmpi.model import Model
+from ptmpi.search import trailheads
+from ptmpi.search.climb import Wave
+from ptmpi.search.finds import Finding, Finds
+from ptmpi.search.modes import Modes
+from ptmpi.search.symmetry import find_swaps
+from ptmpi.search.terrain import Terrain
 
 SURVEY_DRAWS = 256
 # Shares of the budget for the scouts from the prior, and for all scouts.

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptmpi.kernels.fitted.bend import Bend, candidate_bends
-from ptmpi.kernels.fitted.margins import Margins, fit_margins
-from ptmpi.kernels.fitted.mixture import padded
+from ptmpi.proposals.bend import Bend, candidate_bends
+from ptmpi.proposals.margins import Margins, fit_margins
+from ptmpi.proposals.mixture import padded
 
 
 class Warp(NamedTuple):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ptmpi.kernels.fitted import em
-from ptmpi.kernels.fitted.fit import FitTask, Fitted
-from ptmpi.kernels.fitted.mixture import Components
-from ptmpi.kernels.fitted.pooling import FOLDS, Sample
+from ptmpi.proposals import em
+from ptmpi.proposals.fit import FitTask, Fitted
+from ptmpi.proposals.mixture import Components
+from ptmpi.proposals.pooling import FOLDS, Sample
 
 MOST_ISLANDS, MOST_COMPONENTS = 6, 12
 # Components are on one island if they share this much of their draws.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptmpi.core.parts import RoundReport
-from ptmpi.kernels.fitted.mixture import log_sum_exp
+from ptmpi.proposals.mixture import log_sum_exp
 
 FOLDS = 4
 

@@ -5,9 +5,9 @@ import numpy as np
 from ptmpi.core.parts import RoundReport
 from ptmpi.core.points import Points
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.mixture import DenseMixture
-from ptmpi.kernels.scouts.modes import Modes
-from ptmpi.kernels.scouts.terrain import Terrain
+from ptmpi.proposals.mixture import DenseMixture
+from ptmpi.search.modes import Modes
+from ptmpi.search.terrain import Terrain
 
 MOST_CANDIDATES, MOST_VALUES = 5000, 2**22
 # The share of a wave that starts from the most surprising points.

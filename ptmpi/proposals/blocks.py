@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.kernels.fitted.mixture import choose
+from ptmpi.proposals.mixture import choose
 
 LEVELS = np.array([0, 0.012, 0.06, 0.17, 0.33, 0.5, 0.67, 0.83, 0.94, 0.988, 1])
 BINS = len(LEVELS) - 1

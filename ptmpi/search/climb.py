@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptmpi.kernels.scouts.modes import Modes
-from ptmpi.kernels.scouts.terrain import Terrain
+from ptmpi.search.modes import Modes
+from ptmpi.search.terrain import Terrain
 
 LONGEST_STEP = 1.5
 LINE_TRIES = 10

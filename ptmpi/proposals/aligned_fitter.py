@@ -7,14 +7,14 @@ import numpy as np
 
 from ptmpi.core.parts import Part, RoundReport, Setup, State
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.margins import Margins
-from ptmpi.kernels.fitted.mixture import AlignedMixture, off_axes, onto_axes
-from ptmpi.kernels.fitted.moves import GROUPS
-from ptmpi.kernels.fitted.pooling import FOLDS, Pool, resample
-from ptmpi.kernels.fitted.warp import Warp
-from ptmpi.kernels.scouts.modes import Modes
-from ptmpi.kernels.scouts.search import Scouts
 from ptmpi.model import Model
+from ptmpi.proposals.margins import Margins
+from ptmpi.proposals.mixture import AlignedMixture, off_axes, onto_axes
+from ptmpi.proposals.moves import GROUPS
+from ptmpi.proposals.pooling import FOLDS, Pool, resample
+from ptmpi.proposals.warp import Warp
+from ptmpi.search.modes import Modes
+from ptmpi.search.search import Scouts
 
 MOST_MODES = 4
 LEAST_WEIGHT = 0.01

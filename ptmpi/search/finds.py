@@ -7,11 +7,11 @@ import numpy as np
 from ptmpi.core.parts import Part
 from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.mixture import log_sum_exp
-from ptmpi.kernels.scouts.climb import Wave
-from ptmpi.kernels.scouts.modes import Modes, hessian_at
-from ptmpi.kernels.scouts.necks import neck_at
-from ptmpi.kernels.scouts.terrain import Terrain
+from ptmpi.proposals.mixture import log_sum_exp
+from ptmpi.search.climb import Wave
+from ptmpi.search.modes import Modes, hessian_at
+from ptmpi.search.necks import neck_at
+from ptmpi.search.terrain import Terrain
 
 MOST_MODES, MOST_MODE_VALUES = 128, 2**23
 # A mode is weighty if it seems to hold this share of the posterior.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.kernels.fitted.mixture import Components, DenseMixture
+from ptmpi.proposals.mixture import Components, DenseMixture
 
 CHUNK_VALUES = 2**16
 LEAST_RESPONSIBILITY = 0.02

@@ -6,10 +6,11 @@ import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup, State, Tuner
 from ptmpi.errors import InputError
-from ptmpi.kernels.fitted.aligned_fitter import AlignedFitter
-from ptmpi.kernels.fitted.block_fitter import BlockFitter
-from ptmpi.kernels.fitted.dense_fitter import DenseFitter
-from ptmpi.kernels.fitted.moves import (
+from ptmpi.model import Model
+from ptmpi.proposals.aligned_fitter import AlignedFitter
+from ptmpi.proposals.block_fitter import BlockFitter
+from ptmpi.proposals.dense_fitter import DenseFitter
+from ptmpi.proposals.moves import (
     BLOCKS,
     CRANK_NICOLSON,
     DIFFERENCE,
@@ -20,10 +21,9 @@ from ptmpi.kernels.fitted.moves import (
     FittedMoves,
     of_chains,
 )
-from ptmpi.kernels.fitted.pooling import some_draws
-from ptmpi.kernels.scouts.search import Scouts
-from ptmpi.kernels.scouts.symmetry import relabellings
-from ptmpi.model import Model
+from ptmpi.proposals.pooling import some_draws
+from ptmpi.search.search import Scouts
+from ptmpi.search.symmetry import relabellings
 from ptmpi.tempering.starts import nearest_chains
 
 # Past the first size, no chain has the draws or the memory for a covariance of its own.

@@ -9,15 +9,15 @@ from ptmpi.core.points import Walkers
 from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.base import take_turns
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.bend import Bend
-from ptmpi.kernels.fitted.blocks import UNIFORMS, Blocks, paired, unpaired
-from ptmpi.kernels.fitted.margins import Margins
-from ptmpi.kernels.fitted.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
-from ptmpi.kernels.fitted.warp import Warp
 from ptmpi.kernels.metropolis import Offer, Proposal
-from ptmpi.kernels.scouts.necks import Neck
 from ptmpi.model import Model
 from ptmpi.model.names import mask_of
+from ptmpi.proposals.bend import Bend
+from ptmpi.proposals.blocks import UNIFORMS, Blocks, paired, unpaired
+from ptmpi.proposals.margins import Margins
+from ptmpi.proposals.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
+from ptmpi.proposals.warp import Warp
+from ptmpi.search.necks import Neck
 from ptmpi.storage.info import PRIOR_MOVE
 
 INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, BLOCKS, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(9)

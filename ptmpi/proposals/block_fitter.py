@@ -4,9 +4,9 @@ import numpy as np
 
 from ptmpi.core.parts import Part, RoundReport, State
 from ptmpi.kernels.chart import Chart
-from ptmpi.kernels.fitted.blocks import Blocks, fit_blocks, pair_up
-from ptmpi.kernels.fitted.pooling import some_draws
 from ptmpi.model import Model
+from ptmpi.proposals.blocks import Blocks, fit_blocks, pair_up
+from ptmpi.proposals.pooling import some_draws
 
 LEAST_PARAMETERS, MANY_PARAMETERS = 4, 12
 POOR_ACCEPTANCE = 0.25
