@@ -8,13 +8,13 @@ import numpy as np
 from ptmpi import samplers
 from ptmpi.analysis import Result, check_evidence_methods, load
 from ptmpi.core.target import call_likelihood
-from ptmpi.driver.interrupts import Interrupts
 from ptmpi.driver.loop import Driver
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.plan import Plan, make_plan
 from ptmpi.driver.sampler import Sampler
-from ptmpi.driver.watchdog import Watchdog
 from ptmpi.errors import EXIT_PAUSED, InputError
+from ptmpi.job.interrupts import Interrupts
+from ptmpi.job.watchdog import Watchdog
 from ptmpi.model import Model
 from ptmpi.ranks import connect
 from ptmpi.ranks.single import Spread

@@ -11,10 +11,10 @@ import numpy as np
 
 from ptmpi.core.layout import Layout
 from ptmpi.driver.director import Director
-from ptmpi.driver.durations import parse_duration
 from ptmpi.driver.log_rows import WARMUP_COLUMNS, chain_log_rows, warmup_log_rows
 from ptmpi.driver.recorder import position_notes
 from ptmpi.driver.stops import Stops
+from ptmpi.job.durations import parse_duration
 from ptmpi.storage import RunInfo, Store
 from ptmpi.storage.info import model_fields
 

@@ -13,7 +13,6 @@ from ptmpi.core.target import Target
 from ptmpi.driver.director import Director
 from ptmpi.driver.ensemble import Ensemble, Scalars
 from ptmpi.driver.history import snapshot_is_due
-from ptmpi.driver.interrupts import Interrupts
 from ptmpi.driver.journal import Journal
 from ptmpi.driver.log_rows import log_is_due
 from ptmpi.driver.options import RunOptions
@@ -23,6 +22,7 @@ from ptmpi.driver.recorder import Recorder
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.settings import settings_of
 from ptmpi.driver.stops import Stops
+from ptmpi.job.interrupts import Interrupts
 from ptmpi.model import Model
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.single import Spread

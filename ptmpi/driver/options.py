@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, field_validator
 
-from ptmpi.driver.durations import parse_duration
+from ptmpi.job.durations import parse_duration
 from ptmpi.validation import Count, Options, Positive, Whole
 
 MAX_REPLICAS = 10_000

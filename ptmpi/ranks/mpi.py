@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
-from ptmpi.ranks import launcher, sentry
+from ptmpi.ranks import launcher, startup_watchdog
 
 MPI: Any = None
 
@@ -42,7 +42,7 @@ def world(last_word: str = "") -> Any:
         only_pmix = "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT"} & set(os.environ)
         if launch and only_pmix and version.startswith("MPICH Version") and "pmix" not in version.lower():
             raise launcher.mismatch(launch, library)
-        with sentry.posted(launch.rank, launch.size or launch.rank + 1, last_word) if launch else nullcontext():
+        with startup_watchdog.watching(launch.rank, launch.size, last_word) if launch else nullcontext():
             MPI.Init_thread()
     if launch and MPI.COMM_WORLD.size == 1 and ((launch.size or 1) > 1 or launch.rank > 0):
         raise launcher.mismatch(launch, library)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ptmpi.ranks import aborts, mpi, sentry, threads
+from ptmpi.ranks import aborts, mpi, startup_watchdog, threads
 from ptmpi.ranks.pool import Condition
 from ptmpi.ranks.reports import say
 
@@ -70,8 +70,8 @@ class Waiter:
         return neighbours.tolist(), int((places[neighbours, 8:] & mine[8:]).any(axis=1).sum())
 
     def _for_the_others(self, have_come: Condition) -> None:
-        deadline = time.monotonic() + sentry.LATE_SECONDS
+        deadline = time.monotonic() + startup_watchdog.LATE_SECONDS
         self.until(lambda: have_come() or time.monotonic() > deadline)
-        if not have_come() and self._comm.rank < sentry.SPEAKERS:
-            say(sentry.late_warning(self._comm.rank))
+        if not have_come() and self._comm.rank < startup_watchdog.SPEAKERS:
+            say(startup_watchdog.late_warning(self._comm.rank))
         self.until(have_come)

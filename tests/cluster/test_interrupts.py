@@ -3,10 +3,10 @@ import time
 
 import pytest
 
-from ptmpi.driver import interrupts as module
-from ptmpi.driver.durations import parse_duration
-from ptmpi.driver.interrupts import Interrupts
 from ptmpi.errors import InputError
+from ptmpi.job import interrupts as module
+from ptmpi.job.durations import parse_duration
+from ptmpi.job.interrupts import Interrupts
 
 DURATIONS = {90: 90, "1e3": 1000, "90s": 90, " 10M ": 600, "1.5 h": 5400, "1h30min": 5400, "2-01:00:05": 176405}
 

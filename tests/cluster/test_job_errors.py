@@ -48,8 +48,8 @@ def test_a_late_rank_is_reported_once_and_waited_for():
     text = """
 import time
 from mpi4py import MPI
-from ptmpi.ranks import sentry
-sentry.LATE_SECONDS = 0.1
+from ptmpi.ranks import startup_watchdog
+startup_watchdog.LATE_SECONDS = 0.1
 time.sleep(2 * (rank == 0))
 print(connect().lead(lambda _: "met"), end="")
 """

@@ -11,7 +11,7 @@ import pytest
 from launching import PRIVATE_MOUNTS, ROOT, can_mount, mpiexec, started, wait_until
 
 import ptmpi
-from ptmpi.driver import watchdog
+from ptmpi.job import watchdog
 from ptmpi.storage import open_run
 
 OPTIONS = {"sampler": "parallel", "draws": 400, "warmup": 30, "replicas": 2, "log_every": 10, "checkpoint_every": 100}
@@ -104,7 +104,7 @@ def test_with_no_timeout_a_slow_call_is_reported_once_and_the_run_goes_on(monkey
 def test_a_likelihood_may_fork_under_the_watchdog():
     script = """
 import os, sys, time
-from ptmpi.driver.watchdog import Watchdog
+from ptmpi.job.watchdog import Watchdog
 from ptmpi.ranks import Ranks
 with Watchdog(lambda: None, [], Ranks()):
     time.sleep(0.1)

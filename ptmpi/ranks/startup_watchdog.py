@@ -35,22 +35,22 @@ def late_warning(rank: int) -> str:
 
 
 @contextmanager
-def posted(rank: int, size: int, last_word: str = "") -> Iterator[None]:
+def watching(rank: int, size: int | None, last_word: str = "") -> Iterator[None]:
     """A rank that has failed gives its report as `last_word`, to be printed if the others do not come."""
     with ExitStack() as stack:
         if last_word or rank < SPEAKERS or any(name in os.environ for name in _RANKS_ON_NODE.values()):
             with suppress(OSError):
-                command = [sys.executable, "-I", "-S", __file__, *map(str, (os.getpid(), rank, size))]
-                sentry = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
-                stack.callback(sentry.kill)
-                assert sentry.stdin
-                with sentry.stdin:
-                    sentry.stdin.write(last_word.encode(errors="replace"))
+                command = [sys.executable, "-I", "-S", __file__, *map(str, (os.getpid(), rank, size or rank + 1))]
+                watchdog = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
+                stack.callback(watchdog.kill)
+                assert watchdog.stdin
+                with watchdog.stdin:
+                    watchdog.stdin.write(last_word.encode(errors="replace"))
         yield
 
 
 def _watch(parent: int, rank: int, size: int) -> None:
-    """Sentries speak in turn, and the first to end its rank ends the rest."""
+    """Watchdogs speak in turn, and the first to end its rank ends the rest."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if last_word := sys.stdin.buffer.read():
         return _end(parent, last_word, _JOIN_SECONDS * (1 + rank / size))
