@@ -3,10 +3,13 @@
 It was made by `PYTHONPATH=tests python tests/storage/test_format_1.py`. A new format gets a new folder.
 """
 
+import json
 from pathlib import Path
 
+import format_1_runs
 import job
 import numpy as np
+import pytest
 
 import ptmpi
 from ptmpi.storage import chain_logs, open_run
@@ -32,6 +35,21 @@ def test_it_loads_as_a_result():
     result = ptmpi.load(FOLDER)
     assert np.array_equal(result["a"], open_run(FOLDER).read("a")[:, 0])
     assert result.status == "paused" and not result.converged and result.summary()
+
+
+@pytest.mark.parametrize("name", format_1_runs.RUNS)
+def test_runs_of_auto_and_apt_open_whole(name):
+    recorded = json.loads((format_1_runs.FOLDER / "contents.json").read_text())[name]
+    run = open_run(format_1_runs.FOLDER / name)
+    assert (run.info.status, run.info.stage) == (recorded["status"], recorded["stage"])
+    assert name.endswith(run.info.stage if run.info.status == "paused" else "finished")
+    assert format_1_runs.contents(run) == recorded["arrays"]
+    assert run.state()["position"]["evaluations"] == run.info.evaluations
+    assert len(chain_logs(run.path)) == (3 if run.scans else 0)
+    result = ptmpi.load(run.path)
+    assert result.summary() and result.draws.size == 2 * run.read("a").size
+    if name == "auto_finished":
+        assert abs(result.log_evidence - format_1_runs.LOG_EVIDENCE) < 4 * result.log_evidence_error < 1
 
 
 if __name__ == "__main__":
