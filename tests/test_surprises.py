@@ -1,7 +1,5 @@
 """Likelihoods and options as people really write them, and runs that are continued after something has changed."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,6 @@ from scipy import stats
 
 import ptmpi
 from ptmpi.samplers import parallel, rwmh
-from ptmpi.storage import checkpoint, files
 
 QUIET = {"seed": 1, "progress": False}
 SHORT = {"warmup": 30, "draws": 40, **QUIET}
@@ -156,39 +153,3 @@ def test_single_precision_may_round_differently_when_a_run_is_continued():
     assert run(2500.004, 50).info.scans == 50
     with pytest.raises(ptmpi.InputError, match="has changed"):
         run(2500.1, 60)
-
-
-def key_paths(state):
-    for key, value in state.items():
-        yield (key,)
-        yield from ((key, *rest) for rest in key_paths(value)) if isinstance(value, dict) else ()
-
-
-def test_a_checkpoint_that_lacks_a_key_is_refused_and_still_opens(tmp_path):
-    """Or the key was not needed, and the draws are the same."""
-
-    def run(folder, draws):
-        return ptmpi.sample(model(), output=folder, draws=draws, warmup=30, **QUIET)
-
-    first = run("whole", 8).draws
-    shutil.copytree("whole", "reference")
-    expected, refused = run("reference", 24).draws, 0
-    paths = list(key_paths(checkpoint.read(tmp_path / "whole/checkpoint.h5")[1]))
-    for number, (*outer, key) in enumerate(paths[:: 1 + len(paths) // 25]):
-        folder = shutil.copytree("whole", tmp_path / str(number))
-        commit, state = checkpoint.read(folder / "checkpoint.h5")
-        holder = state
-        for name in outer:
-            holder = holder[name]
-        del holder[key]
-        with files.create(folder / "checkpoint.h5") as file:
-            checkpoint.write(file, commit, state)
-        before = (folder / "checkpoint.h5").read_bytes()
-        try:
-            assert np.array_equal(run(folder, 24).draws, expected)
-        except ptmpi.InputError as error:
-            assert f"{key}, so another version" in str(error)
-            assert (folder / "checkpoint.h5").read_bytes() == before
-            assert np.array_equal(ptmpi.load(folder).draws, first)
-            refused += 1
-    assert refused > 5

@@ -136,12 +136,12 @@ class RoundReport:
 class Part:
     """A kernel, proposal, tuner, ladder or other piece of a sampler.
 
-    All that changes during a run lives in `state`, as arrays, numbers and dicts of them. The driver
+    All that changes during a run lives in `state`: a dataclass, or a dict, of arrays, numbers and such. The driver
     saves it and sends it from rank 0 to the others after each round, and finds a part's own parts
     among its attributes. So no part has code for checkpoints or MPI.
     """
 
-    state: State
+    state: Any
 
     def bind(self, model: Model) -> None:
         """Check that the model suits. Called on every rank, each time a job starts."""

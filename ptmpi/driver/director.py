@@ -6,6 +6,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Goal, RoundReport, Setup, State, Tuner, walk
 from ptmpi.core.points import Points
 from ptmpi.core.randomness import Randomness
+from ptmpi.core.records import decode, encode
 from ptmpi.core.saved import Saved, other_version, rebuilt
 from ptmpi.core.target import Target
 from ptmpi.driver.coordinator import Coordinator
@@ -210,7 +211,7 @@ class Director:
             "history": np.array(self.history),
             "coordinator": self.coordinator.state,
             "ledger": self.ledger.state,
-            "parts": {name or "sampler": part.state for name, part in walk(self.sampler)},
+            "parts": {name or "sampler": encode(part.state) for name, part in walk(self.sampler)},
         }
         if self.origin is not None and not self.position.chains:
             x, layout, betas, is_run = self.origin
@@ -225,7 +226,7 @@ class Director:
         self.walkers, self.history = state["walkers"], list(state["history"])
         self.coordinator.state, self.ledger.state = state["coordinator"], state["ledger"]
         for name, part in parts.items():
-            part.state = state["parts"][name]
+            part.state = decode(state["parts"][name])
         if unknown := sorted(state["parts"].keys() - parts.keys()):
             raise other_version(f"has the unknown part {unknown[0]}")
         if origin := state.get("origin"):
