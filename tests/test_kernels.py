@@ -15,10 +15,10 @@ from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.kernels.screen import Screen
-from ptmpi.kernels.unbounded import Unbounded
 from ptmpi.proposals import block_fitter, dense_fitter, fit, moves
 from ptmpi.proposals.mixture import choose
 from ptmpi.tempering.ladders import Ladder
+from ptmpi.transforms import Unbounded
 
 
 def stretch(x, beta, rng):
@@ -91,7 +91,10 @@ def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck", "blocks
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_a_kernel_is_exact_and_mixes(name):
+def test_a_kernel_is_exact_and_mixes(name, monkeypatch):
+    # Otherwise it is a matter of chance whether auto's warm-up brings in blocks.
+    monkeypatch.setattr(block_fitter, "MANY_PARAMETERS", 0)
+    monkeypatch.setattr(block_fitter, "POOR_ACCEPTANCE", 1.0)
     rig, scans = rig_of(name), KERNELS[name][1]
     repeats = 2 if scans < 50 else 6
     assert_exact(rig, repeats, unused=("relabel", "neck"))
@@ -169,7 +172,7 @@ def clipped(offer, walk, _):
 
 
 def flat(mapped, *_):
-    return mapped._replace(log_jacobian=0.0)
+    return mapped[0], 0.0
 
 
 def uncorrected(kernel, walkers, target):

@@ -12,10 +12,10 @@ from ptmpi.errors import InputError
 from ptmpi.kernels.base import Kernel, Outcome, accept
 from ptmpi.kernels.peaks import main_fit
 from ptmpi.kernels.shapes import widths_of
-from ptmpi.kernels.unbounded import Mapped, Unbounded
 from ptmpi.model import Model
 from ptmpi.search.search import Scouts
 from ptmpi.search.terrain import centre_and_spread
+from ptmpi.transforms import Unbounded
 
 MOST_DIMENSIONS_FOR_MATRICES = 200
 # Widths alone serve a mode whose longest axis, in units of those widths, is up to this many times its shortest.
@@ -24,6 +24,8 @@ LONGEST_DIAGONAL_RATIO = 4.0
 LARGEST_KICK = 3.0
 # In standard deviations. On a normal posterior, π/2 gives an independent draw.
 DURATIONS = 0.6, 2.0
+# A start on a bound has no unbounded coordinate, and is taken to lie this far inside, in units of the prior's spread.
+NUDGE = 1e-6
 
 
 @dataclass(eq=False)
@@ -39,7 +41,7 @@ class Hamiltonian(Kernel):
     def bind(self, model: Model) -> None:
         if not model.has_gradient:
             raise InputError("Langevin and Hamiltonian moves need a model with a `gradient`")
-        self.model, self.space = model, Unbounded(model)
+        self.model, self.space = model, Unbounded.of(model)
         self.moves = ("Langevin" if self.most_leaps == 1 else "Hamiltonian",)
         self._most_leaps = self.most_leaps or int(np.clip(4 * np.sqrt(model.ndim), 8, 64))
         self._largest_kick = LARGEST_KICK * np.sqrt(model.ndim)
@@ -70,34 +72,35 @@ class Hamiltonian(Kernel):
     def _first_root(self, setup: Setup, beta: float, prior_widths: np.ndarray) -> np.ndarray:
         if self.scouts and beta > 0:
             mean, root = main_fit(self.scouts, setup, beta)
-            root = root / self.space.backward(self.unbounded(mean[None])).stretch
+            root = root / self.space.derivatives(self.unbounded(mean[None]))[0]
             root = root * np.minimum(1, prior_widths / widths_of(root))
             if np.isfinite(root).all():
                 return root
         return np.diag(prior_widths / (10 if beta > 0 else 1))
 
     def unbounded(self, x: np.ndarray) -> np.ndarray:
-        return self.space.forward(x, self.state["prior_spread"])
+        inward = ((x == self.model.low) * 1.0 - (x == self.model.high)) * (self._continuous - self.model.periodic > 0)
+        return self.space.forward(x + inward * NUDGE * self.state["prior_spread"] if inward.any() else x)[0]
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         target.complete(walkers, walkers.active & np.isnan(walkers.gradient[:, 0]), gradient=True)
         size, leaps = self._plan(walkers)
         v, momentum = self.unbounded(walkers.x), walkers.random.normal("momentum", walkers.ndim)
-        going, mapped = walkers.active.copy(), self.space.backward(v)
-        kick = self._half_kick(walkers, walkers, mapped, size, going)
-        start = self._energy(walkers, walkers, mapped, momentum)
+        going = walkers.active.copy()
+        kick = self._half_kick(walkers, walkers, v, size, going)
+        start = self._energy(walkers, walkers, self.space.backward(v)[1], momentum)
         end, log_ratio = target.points(walkers.table.copy()), np.full(len(walkers), -np.inf)
 
         for leap in range(1, self._most_leaps + 1):
             momentum += kick
             v = v + size * self._continuous * self._times_root(walkers, momentum, transposed=False)
-            mapped = self.space.backward(v)
-            points = target.evaluate(mapped.x, going, gradient=True)
+            x, log_jacobian = self.space.backward(v)
+            points = target.evaluate(x, going, gradient=True)
             going &= points.feasible
-            kick = self._half_kick(walkers, points, mapped, size, going)
+            kick = self._half_kick(walkers, points, v, size, going)
             momentum += kick
             if len(arrived := np.flatnonzero(going & (leaps == leap))):
-                log_ratio[arrived] = (start - self._energy(walkers, points, mapped, momentum))[arrived]
+                log_ratio[arrived] = (start - self._energy(walkers, points, log_jacobian, momentum))[arrived]
                 end.table[arrived], going[arrived] = points.table[arrived], False
             if not going.any():
                 break
@@ -113,17 +116,18 @@ class Hamiltonian(Kernel):
         return jittered, np.minimum(np.ceil(duration / size), self._most_leaps)
 
     def _half_kick(
-        self, walkers: Walkers, points: Points, mapped: Mapped, size: np.ndarray, wanted: np.ndarray
+        self, walkers: Walkers, points: Points, v: np.ndarray, size: np.ndarray, wanted: np.ndarray
     ) -> np.ndarray:
         slope = walkers.beta[:, None] * points.gradient
         slope[wanted] += self.model.log_prior_gradient(points.x[wanted])
-        force = self._times_root(walkers, (slope * mapped.stretch + mapped.pull) * self._continuous, transposed=True)
+        stretch, pull = self.space.derivatives(v)
+        force = self._times_root(walkers, (slope * stretch + pull) * self._continuous, transposed=True)
         strength = np.sqrt((force * force).sum(axis=1, keepdims=True))
         return force * np.minimum(size / 2, self._largest_kick / strength)
 
     @staticmethod
-    def _energy(walkers: Walkers, points: Points, mapped: Mapped, momentum: np.ndarray) -> np.ndarray:
-        return (momentum * momentum).sum(axis=1) / 2 - points.log_density(walkers.beta) - mapped.log_jacobian
+    def _energy(walkers: Walkers, points: Points, log_jacobian: np.ndarray | float, momentum: np.ndarray) -> np.ndarray:
+        return (momentum * momentum).sum(axis=1) / 2 - points.log_density(walkers.beta) + log_jacobian
 
     def _times_root(self, walkers: Walkers, vectors: np.ndarray, transposed: bool) -> np.ndarray:
         root, basis = self.state["root"], self.state["basis"]

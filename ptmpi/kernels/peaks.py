@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup
-from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.shapes import shortest, whitened
 from ptmpi.model import Model
 from ptmpi.proposals.mixture import Components
 from ptmpi.search.finds import WEIGHTY_SHARE
 from ptmpi.search.search import Scouts
+from ptmpi.transforms import Reparameterisation
 
 # Without hot chains, further modes can only be warned of.
 SCOUTS_FOR_ONE_CHAIN, SCOUTS_FOR_A_LADDER = 8, 32
@@ -23,7 +23,7 @@ def normal_fits(scouts: Scouts, setup: Setup, beta: float) -> Components:
     fits = fits.take(np.arange(max(1, len(fits.weight) - 1)))
     fits = fits.take(np.flatnonzero(fits.weight >= min(WEIGHTY_SHARE, fits.weight.max())))
     stretch = np.where(setup.model.log_scaled, np.exp(fits.mean), 1)
-    mean = setup.model.wrap(Chart(setup.model).backward(fits.mean)[0])
+    mean = setup.model.wrap(Reparameterisation(setup.model).backward(fits.mean)[0])
     return Components(fits.weight, mean, fits.root * stretch[:, None])
 
 

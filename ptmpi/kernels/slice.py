@@ -14,8 +14,8 @@ from ptmpi.model import Model
 
 # An interval's width in standard deviations. Planas & Rossi (2018) advise 3 to 10.
 SPAN = 4.0
-# After so many misses the interval is below rounding error, and the walker stays.
-MOST_SHRINKS = 200
+# Enough to close in on the smallest float. A walker whose interval has shrunk to its own position stays sooner.
+MOST_SHRINKS = 2000
 
 
 @dataclass(eq=False)
@@ -83,6 +83,7 @@ class _Line:
         searching = self.walkers.active.copy()
         for attempt in range(MOST_SHRINKS):
             along = left + (right - left) * self.walkers.random.uniform(f"{self.purpose} draw {attempt}")
+            searching &= (self.walkers.x + along[:, None] * self.intervals != self.walkers.x).any(axis=1)
             points, inside = self.probe(along, searching)
             move_to(self.walkers, points, inside)
             searching &= ~inside

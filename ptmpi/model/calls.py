@@ -63,15 +63,19 @@ class UserFunction:
         finally:
             self._current = None
 
-    def log_values(self, points: np.ndarray, comm: Any = None) -> np.ndarray:
-        """As a call, for a function whose first column is a log density."""
+    def log_values(self, points: np.ndarray, at_bound: Callable[[], np.ndarray], comm: Any = None) -> np.ndarray:
+        """As a call, for a function whose first column is a log density.
+
+        A density may be infinite at a bound, which has no mass: +inf becomes -inf at the points that `at_bound` marks.
+        """
         table = self(points, comm)
         if not np.count_nonzero(np.abs(table[:, 0]) >= -HIGHEST_STAND_IN):
             return table
-        infinite = table[:, 0] == np.inf
-        if infinite.any():
-            row = int(infinite.argmax())
-            raise LikelihoodError(f"{self.label} returned +inf at {self._point(points, row)}", row)
+        if (infinite := table[:, 0] == np.inf).any():
+            if (inside := infinite & ~at_bound()).any():
+                row = int(inside.argmax())
+                raise LikelihoodError(f"{self.label} returned +inf at {self._point(points, row)}", row)
+            table[infinite, 0] = -np.inf
         if (low := table[:, 0] <= HIGHEST_STAND_IN).any():
             values = table[low, 0]
             table[low, 0] = np.where(STAND_INS[STAND_INS.searchsorted(values)] == values, -np.inf, values)

@@ -35,6 +35,11 @@ class _CommonGroup(_Group):
         super().__init__(columns, marginals)
         self.constant = float(np.sum(self.family.constant(*self.shapes) - np.log(self.scale)))
         self.flat = self.family.kernel is None
+        if self.first.family == "beta":
+            # Its density may be infinite at either end, so measure from the one nearer 0, where floats are finest.
+            mirrored = np.abs(self.high) < np.abs(self.low)
+            self.loc, self.scale = np.where(mirrored, [self.high, -self.scale], [self.loc, self.scale])
+            self.shapes = tuple(np.where(mirrored, self.shapes[::-1], self.shapes))
         self.loc, self.scale, *shapes = map(_one_if_alike, (self.loc, self.scale, *self.shapes))
         self.shapes = tuple(shapes)
 

@@ -157,7 +157,7 @@ class Model:
         A caller that has their `log_prior` may give it, to spare computing it again.
         """
         parameters = self._space.to_parameters(x)
-        table = self._likelihood.log_values(parameters, comm)
+        table = self._likelihood.log_values(parameters, lambda: self._space.at_bound(x), comm)
         values = self._less_reference(np.ascontiguousarray(table[:, 0]), x, log_prior)
         extras = table[:, self._first_extra :].copy() if self.extras else None
         if not (gradient and self.has_gradient):
@@ -176,7 +176,8 @@ class Model:
     def evaluate_surrogate(self, x: np.ndarray) -> np.ndarray:
         if self._surrogate is None:
             raise InputError("the model has no surrogate")
-        return self._less_reference(self._surrogate.log_values(self._space.to_parameters(x))[:, 0], x)
+        table = self._surrogate.log_values(self._space.to_parameters(x), lambda: self._space.at_bound(x))
+        return self._less_reference(table[:, 0], x)
 
     def _less_reference(self, values: np.ndarray, x: np.ndarray, log_prior: np.ndarray | None = None) -> np.ndarray:
         if not self.reference:

@@ -14,6 +14,7 @@ class Space(ABC):
     """An integer parameter k is any position in [k - ½, k + ½), so that continuous moves serve it unchanged."""
 
     from_cube = False
+    _rounding = 8 * np.finfo(float).eps
 
     def __init__(self, names: tuple[str, ...], low: np.ndarray, high: np.ndarray, integer: np.ndarray) -> None:
         """`low` and `high` bound the parameters; the attributes of those names bound the positions."""
@@ -48,6 +49,13 @@ class Space(ABC):
 
     def to_positions(self, parameters: np.ndarray) -> np.ndarray:
         return parameters
+
+    def at_bound(self, x: np.ndarray) -> np.ndarray:
+        """Which positions lie so near a bound that a function's own rounding may put them on it, as in 1 - x²."""
+        span = self.high - self.low
+        unit = np.where(np.isfinite(span), span, 1.0)
+        near = [np.abs(x - end) < self._rounding * np.maximum(unit, np.abs(end)) for end in (self.low, self.high)]
+        return (near[0] | near[1]).any(axis=1)
 
     def _inside(self, parameters: np.ndarray) -> np.ndarray:
         inside = parameters >= self._least

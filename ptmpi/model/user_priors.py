@@ -118,6 +118,8 @@ class Cube(Space):
     """Positions are points of the open unit cube, where the density is 1."""
 
     from_cube = True
+    # A transform such as 1000 + u rounds a point onto its bound from much further off.
+    _rounding = np.sqrt(np.finfo(float).eps)
 
     def __init__(self, transform: Callable, inverse: Callable | None, convention: Convention) -> None:
         d = len(convention.names)

@@ -33,7 +33,7 @@ def walk_moves(walk: RandomWalk, acceptance: float | None = None) -> Moves:
 def gradient_moves(model: Model, walk: RandomWalk, most_leaps: int | None, acceptance: float | None = None) -> Moves:
     """With a random walk beside them for integers, which have no gradient, and to free walkers from a bound.
 
-    Close to one, a step on the logit scale moves a walker by next to nothing.
+    Close to one, a step in unbounded coordinates moves a walker by next to nothing.
     """
     kernel = Hamiltonian(most_leaps, walk.peaks)
     tuner = HamiltonianTuner(kernel, acceptance or (LANGEVIN_ACCEPTANCE if most_leaps == 1 else HAMILTONIAN_ACCEPTANCE))

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ptmpi.analysis.circular import quiet_cut, unwrap
 from ptmpi.analysis.evidence.estimate import NoEvidence
-
-if TYPE_CHECKING:
-    from ptmpi.model import Model
+from ptmpi.model import Model
+from ptmpi.transforms import Unbounded
 
 # Positions inside the prior, to their log likelihoods.
 Evaluate = Callable[[np.ndarray], np.ndarray]
@@ -43,7 +41,7 @@ def log_normal(squared_radius: np.ndarray, ndim: int) -> np.ndarray:
 class NormalSpace:
     """Cuts periods open, sends near bounds to infinity, and whitens, all as fitted to some positions."""
 
-    def __init__(self, model: "Model", evaluate: Evaluate, positions: np.ndarray) -> None:
+    def __init__(self, model: Model, evaluate: Evaluate, positions: np.ndarray) -> None:
         self.model, self._evaluate, self.ndim = model, evaluate, model.ndim
         self._cuts = {
             int(column): quiet_cut(positions[:, column], model.low[column], model.high[column])
@@ -54,9 +52,12 @@ class NormalSpace:
             self._low[column], self._high[column] = cut, cut + model.high[column] - model.low[column]
         opened = self._open(positions)
         centre, reach = opened.mean(0), NEAR_BOUND * opened.std(0)
-        self._floored, self._capped = centre - self._low < reach, self._high - centre < reach
+        self._unbounded = Unbounded(
+            np.where(centre - self._low < reach, self._low, -np.inf),
+            np.where(self._high - centre < reach, self._high, np.inf),
+        )
 
-        free, _ = self._unbound(opened)
+        free, _ = self._unbounded.forward(opened)
         self._mean, scale = free.mean(0), free.std(0)
         if fixed := [name for name, span in zip(model.names, np.ptp(free, axis=0), strict=True) if span == 0]:
             raise NoEvidence(f"{fixed[0]} has the same value in every draw")
@@ -70,20 +71,20 @@ class NormalSpace:
     def place(self, positions: np.ndarray, log_likelihood: np.ndarray) -> Sample:
         """Positions whose likelihood is known. Leading axes are kept."""
         rows = positions.reshape(-1, self.ndim)
-        free, log_jacobian = self._unbound(self._open(rows))
+        free, log_jacobian = self._unbounded.forward(self._open(rows))
         points = np.linalg.solve(self._root, ((free - self._mean) / self._scale).T).T
-        log_density = log_likelihood.ravel() + self.model.log_prior(rows) + log_jacobian + self._log_volume
+        log_density = log_likelihood.ravel() + self.model.log_prior(rows) - log_jacobian + self._log_volume
         return Sample(points.reshape(positions.shape), log_density.reshape(log_likelihood.shape))
 
     def evaluate(self, points: np.ndarray) -> Sample:
         """Calls the likelihood, in one batch. Points outside the prior, or where it is NaN, have density zero."""
-        opened = self._bound(self._mean + self._scale * (points @ self._root.T))
+        opened, log_jacobian = self._unbounded.backward(self._mean + self._scale * (points @ self._root.T))
         positions = self.model.wrap(opened)
         log_density = self.model.log_prior(positions)
         inside = np.isfinite(log_density) & ((opened > self._low) & (opened < self._high)).all(1)
-        log_density = np.where(inside, log_density, -np.inf)
+        log_density = np.where(inside, log_density - log_jacobian, -np.inf)
         if inside.any():
-            log_density[inside] += self._evaluate(positions[inside]) + self._unbound(opened[inside])[1]
+            log_density[inside] += self._evaluate(positions[inside])
         return Sample(points, np.where(np.isnan(log_density), -np.inf, log_density + self._log_volume))
 
     def _open(self, positions: np.ndarray) -> np.ndarray:
@@ -91,21 +92,3 @@ class NormalSpace:
         for column, cut in self._cuts.items():
             opened[:, column] = unwrap(opened[:, column], cut, self.model.low[column], self.model.high[column])
         return opened
-
-    def _unbound(self, opened: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Logs or logits of the columns near a bound, and the log Jacobian of the way back."""
-        floored, capped = self._floored, self._capped
-        tiny = np.finfo(float).tiny
-        above = np.log(np.maximum(opened[:, floored] - self._low[floored], tiny))
-        below = np.log(np.maximum(self._high[capped] - opened[:, capped], tiny))
-        free = np.where(floored | capped, 0.0, opened)
-        free[:, floored] += above
-        free[:, capped] -= below
-        both = floored & capped
-        return free, above.sum(1) + below.sum(1) - np.log(self._high[both] - self._low[both]).sum()
-
-    def _bound(self, free: np.ndarray) -> np.ndarray:
-        low, high, floored, capped = self._low, self._high, self._floored, self._capped
-        with np.errstate(over="ignore", invalid="ignore"):
-            choices = [low + (high - low) / (1 + np.exp(-free)), low + np.exp(free), high - np.exp(-free)]
-        return np.select([floored & capped, floored, capped], choices, free)
