@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ptmpi import samplers
-from ptmpi.analysis import Result, check_evidence_methods, load
+from ptmpi.analysis import Result, check_evidence_methods
 from ptmpi.core.target import call_likelihood
 from ptmpi.driver.loop import Driver
 from ptmpi.driver.options import RunOptions
@@ -19,7 +19,7 @@ from ptmpi.model import Model
 from ptmpi.ranks import connect
 from ptmpi.ranks.single import Spread
 from ptmpi.samplers.registry import OPTION_NAMES
-from ptmpi.storage import Store, open_store
+from ptmpi.storage import Store, open_run, open_store
 from ptmpi.validation import validate
 
 
@@ -50,7 +50,8 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
     if status == "paused" and ranks.launched:
         # So that a batch script does not go on to analyse half a run.
         raise SystemExit(EXIT_PAUSED)
-    return load(folder) if folder else Result(in_memory)
+    # Not `load`, which would have every rank read the whole run to check it again.
+    return Result(open_run(folder) if folder else in_memory)
 
 
 def _outcome(info: Any, memory: Store | None, _: Spread) -> tuple[str, Any]:

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import stats
 
 import ptmpi
+from ptmpi.storage import info
 
 FOLDER = Path(__file__).parent / "storage" / "format_1_runs"
 OPTIONS = {"seed": 1, "replicas": 2, "progress": False}
@@ -57,7 +58,8 @@ def copy(name, parent):
 
 def contents(run):
     """A CRC-32 of every array, by the name that it had in 0.1.0, as 0.1.0 read it."""
-    arrays = {column: run.read(column) for column in run.info.columns}
+    old_names = {info.LOG_WEIGHT: "log_weight", info.PROPOSED_LOG_WEIGHT: "proposed_log_weight"}
+    arrays = {old_names.get(column, column): run.read(column) for column in run.info.columns}
     arrays |= {"ladder_log_likelihood": run.ladder_log_likelihood(), "ladder_walker": run.ladder_walker()}
     return {name: [list(array.shape), zlib.crc32(array.tobytes())] for name, array in arrays.items()}
 

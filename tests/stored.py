@@ -33,14 +33,29 @@ def append(store, info, first, stop):
     )
 
 
+def append_and_log(store, info, first, stop):
+    append(store, info, first, stop)
+    if store.ranks.is_root:
+        rows = np.zeros((len(info.betas), stop - first, 7 + len(info.parameters)))
+        store.log_chains(info, np.ones(len(info.betas)), rows + np.arange(first, stop)[:, None])
+
+
+def set_aside_and_go_on(store, old, new):
+    """Collective. From scan 14 to 16 of the old draws, and then 5 of the new."""
+    append_and_log(store, old, 14, 16)
+    if store.ranks.is_root:
+        store.set_aside(old, {"scans": 16})
+    append_and_log(store, new, 0, 5)
+    if store.ranks.is_root:
+        store.checkpoint(new, {"scans": 5})
+
+
 def write_run(folder, info, bounds, finish=True, overwrite=False):
     """Start or continue a run, with a segment, log rows and a checkpoint between each two bounds."""
     with open_store(folder, Ranks(), overwrite) as store:
         store.begin()
         for first, stop in pairwise(bounds):
-            append(store, info, first, stop)
-            rows = np.zeros((len(info.betas), stop - first, 7 + len(info.parameters)))
-            store.log_chains(info, np.ones(len(info.betas)), rows + np.arange(first, stop)[:, None])
+            append_and_log(store, info, first, stop)
             store.checkpoint(info, {"scans": stop})
         if finish:
             store.finish(replace(info, status="finished"), {"scans": bounds[-1]})

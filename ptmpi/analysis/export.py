@@ -2,15 +2,15 @@
 
 import csv
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
-from ptmpi.analysis.selection import Selection
+from ptmpi.analysis.selection import PIECE_VALUES, Selection
 from ptmpi.errors import InputError
 from ptmpi.model.names import suggestion
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
@@ -57,23 +57,22 @@ def _write_csv(selection: Selection, path: Path) -> None:
         for piece in selection.pieces(columns=len(columns)):
             indices = np.meshgrid(piece.replicas, range(piece.shape[1]), piece.scans, indexing="ij")
             values = [piece.read(name).astype(int if name in info.integer else float) for name in columns]
-            file.write(_lines([*indices, *values], ","))
+            file.write(_lines([column.transpose(2, 0, 1) for column in (*indices, *values)], ","))
 
 
 def _write_getdist(selection: Selection, root: Path) -> None:
     info = selection.info
-    columns = [*info.parameters, *info.extras]
     if root.is_dir():
         raise InputError(f"{root} is a folder; GetDist needs the root of its files' names, such as {root / 'chain'}")
-    if (stale := Path(f"{root}_{len(selection.replicas) + 1}.txt")).exists():
-        raise InputError(f"{stale} is left from other draws, and GetDist would mix it in: remove it first")
+    for stale in (Path(f"{root}.txt"), Path(f"{root}_{len(selection.replicas) + 1}.txt")):
+        if stale.exists():
+            raise InputError(f"{stale} is left from other draws, and GetDist would mix it in: remove it first")
+    columns = [*info.parameters, *_finite_extras(selection)]
     for number, replica in enumerate(selection.replicas, 1):
         with writing(Path(f"{root}_{number}.txt")) as file:
-            for piece in selection.pieces(columns=len(columns)):
-                piece = replace(piece, replicas=(replica,))
-                cost = -(piece.read(LOG_LIKELIHOOD) + piece.read(LOG_PRIOR))
-                values = [np.ones(cost.shape, int), cost, *(piece.read(name) for name in columns)]
-                file.write(_lines(values, " "))
+            for piece in _walker_by_walker(selection, replica, [LOG_LIKELIHOOD, LOG_PRIOR, *columns]):
+                log_likelihood, log_prior, *values = piece
+                file.write(_lines([np.ones(log_prior.shape, int), -(log_likelihood + log_prior), *values], " "))
 
     taken: set[str] = set()
     tags = {name: _unused(re.sub(r"\W", "_", name, flags=re.ASCII), taken) for name in columns}
@@ -81,20 +80,49 @@ def _write_getdist(selection: Selection, root: Path) -> None:
         # A star marks a derived value.
         file.writelines(f"{tag}{'*' * (name in info.extras)}\t{_latex(name)}\n" for name, tag in tags.items())
     with writing(Path(f"{root}.ranges")) as file:
-        for name, ends in zip(info.parameters, _bounds(selection), strict=False):
-            file.write(" ".join([tags[name], *("N" if end is None else repr(end) for end in ends)]) + "\n")
+        for name, ends in _bounds(selection).items():
+            words = [tags[name], *("N" if end is None else repr(end) for end in ends)]
+            file.write(" ".join(words + ["periodic"] * (name in info.periodic)) + "\n")
 
 
-def _bounds(selection: Selection) -> list[list[float | None]]:
-    """None are known under a unit-cube transform, whose bounds are the cube's."""
-    return [] if selection.from_cube else selection.info.settings.get("model", {}).get("bounds", [])
+def _finite_extras(selection: Selection) -> list[str]:
+    """GetDist has no missing values: one NaN makes its statistics fail for every parameter."""
+    extras = selection.info.extras
+    finite = [name for name in extras if all(np.isfinite(piece.read(name)).all() for piece in selection.pieces())]
+    if others := ", ".join(name for name in extras if name not in finite):
+        warnings.warn(f"GetDist needs finite values, so these extras are left out: {others}", stacklevel=1)
+    return finite
+
+
+def _walker_by_walker(selection: Selection, replica: int, columns: list[str]) -> Iterator[list[np.ndarray]]:
+    """Successive pieces of one replica's columns. GetDist finds the effective size from neighbouring rows."""
+    info, (_, walkers, scans) = selection.info, selection.shape
+    first_row = info.cold_walkers + selection.chain - 1 if selection.chain else 0
+    length = max(1, PIECE_VALUES // max(len(columns), info.replicas))
+    height = max(1, length // scans)
+    keys = [info.columns.index(name) for name in columns]
+    for walker in range(0, walkers, height):
+        rows = slice(first_row + walker, first_row + min(walker + height, walkers))
+        for scan in range(0, scans, length):
+            part = selection.scans[scan : scan + length]
+            yield [
+                selection.run.tile(key, rows, slice(part.start, part.stop, part.step))[:, replica].copy()
+                for key in keys
+            ]
+
+
+def _bounds(selection: Selection) -> dict[str, list[Any]]:
+    """Under a unit-cube transform, the model's bounds are the cube's, and only the periods are known."""
+    info = selection.info
+    bounds = [] if selection.from_cube else info.settings.get("model", {}).get("bounds", [])
+    return dict(zip(info.parameters, bounds, strict=False)) | info.periodic
 
 
 def _lines(columns: list[np.ndarray], separator: str) -> str:
-    """Scan by scan, with every digit. Pydantic's JSON writer gives them ten times as fast as `repr` does."""
+    """With every digit. Pydantic's JSON writer gives them ten times as fast as `repr` does."""
     from pydantic_core import to_json
 
-    rows = list(zip(*(column.transpose(2, 0, 1).ravel().tolist() for column in columns), strict=True))
+    rows = list(zip(*(column.ravel().tolist() for column in columns), strict=True))
     return to_json(rows)[2:-2].decode().replace("],[", "\n").replace(",", separator) + "\n"
 
 

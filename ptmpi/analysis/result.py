@@ -272,8 +272,10 @@ class Result:
 
 
 def load(path: str | PathLike[str]) -> Result:
-    """The run in a folder: finished, paused or still going."""
-    return Result(open_run(Path(path)))
+    """The run in a folder: finished, paused or still going. All its stored values are checked for damage."""
+    run = open_run(Path(path))
+    run.verify()
+    return Result(run)
 
 
 def _whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:

@@ -66,15 +66,20 @@ def _latest(log: ChainLog, replicas: int) -> list[float]:
 def _last_round(folder: Path) -> list[list[float]]:
     run, _, commit = locate(folder)
     lines: list[str] = []
-    with suppress(FileNotFoundError):
-        lines = (run / log_files.FOLDER / f"{commit.log_stem}.warmup").read_text().split("\n")[:-1]
+    for path in log_files.find(run, commit.log_stem):
+        if path.suffix == ".warmup":
+            with suppress(FileNotFoundError):
+                lines = path.read_text(encoding="utf-8").split("\n")[:-1]
     rows = [list(map(float, line.split())) for line in lines if not line.startswith("#")]
     return [[chain, beta, scans, *rates] for round_, scans, _, chain, beta, *rates in rows if round_ == rows[-1][0]]
 
 
 def _print_chain(folder: Path, chain: int, follow: bool) -> None:
-    log, offset = None, 0
+    log, offset, run_id = None, 0, None
     for info in _looks(folder, follow):
+        # Where draws are set aside, the log begins again.
+        if run_id != (latest := locate(folder)[2].run_id):
+            log, offset, run_id = None, 0, latest
         # Warm-up may yet lengthen the ladder.
         if chain < 0 or (info.stage == "sampling" and chain >= len(info.betas)):
             raise InputError(f"the run in {folder} has no chain {chain}; its chains are 0 to {len(info.betas) - 1}")

@@ -11,7 +11,7 @@ from ptmpi.errors import InputError
 
 MAX_PARAMETERS = 10_000
 # Columns and axes that are stored beside the user's own.
-RESERVED = re.compile(r"log_likelihood|log_prior|log_weight|proposed_log_weight|position_\d+|chain|draw")
+RESERVED = re.compile(r"log_likelihood|log_prior|log_ratio_before_move|log_ratio_of_proposal|position_\d+|chain|draw")
 SHOWN_VALUES = 30
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from ptmpi.storage import files
+from ptmpi.storage import checksums, files, format_1
 from ptmpi.storage.info import RunInfo
 
 State = dict[str, Any]
@@ -30,9 +30,11 @@ class Commit:
     number: int = 0
     info: RunInfo | None = None
     scans: int = 0
-    # The sum of the draws' bit patterns, modulo 2**64.
+    # `format_1.bit_sum` of those draws that are still in files of format 1.
     checksum: int = 0
     log_lengths: dict[str, int] = field(default_factory=dict)
+    # The `run_id` of each set of draws that was set aside.
+    superseded: list[str] = field(default_factory=list)
 
 
 def write(file: Any, commit: Commit, state: State) -> None:
@@ -41,7 +43,7 @@ def write(file: Any, commit: Commit, state: State) -> None:
     group = file.create_group("checkpoint")
     for name, data in {"header": json.dumps(header, default=_plain).encode(), "arrays": arrays or b"\0"}.items():
         dataset = group.create_dataset(name, data=np.frombuffer(data, np.uint8))
-        dataset.attrs["crc32"] = zlib.crc32(data)
+        dataset.attrs[checksums.ATTRIBUTE] = zlib.crc32(data)
         # xarray refuses a file in which any dataset lacks a dimension.
         dimension = group.create_dataset(f"{name}_byte", (len(data),), np.uint8)
         dimension.make_scale(f"{_BARE_DIMENSION}{len(data):10}")
@@ -50,18 +52,25 @@ def write(file: Any, commit: Commit, state: State) -> None:
 
 def read_commit(path: Path) -> Commit:
     with files.read(path) as file:
-        return _commit(json.loads(_verified(file, "header")))
+        return _commit(file, json.loads(_verified(file, "header")))
 
 
 def read(path: Path) -> tuple[Commit, State]:
     with files.read(path) as file:
         header = json.loads(_verified(file, "header"))
-        return _commit(header), _unpack(header["state"], _verified(file, "arrays"))
+        return _commit(file, header), _unpack(header["state"], _verified(file, "arrays"))
 
 
-def _commit(header: dict[str, Any]) -> Commit:
+def verify(file: Any) -> None:
+    for name in ("header", "arrays"):
+        _verified(file, name)
+
+
+def _commit(file: Any, header: dict[str, Any]) -> Commit:
     commit = _build(Commit, header)
     commit.info = header["info"] and _build(RunInfo, header["info"])
+    if commit.info and format_1.wrote(file):
+        commit.info.notes = [format_1.RENAMED_NOTES.get(note, note) for note in commit.info.notes]
     return commit
 
 
@@ -73,8 +82,8 @@ def _build(kind: type, values: dict[str, Any]) -> Any:
 def _verified(file: Any, name: str) -> bytes:
     dataset = file["checkpoint"][name]
     data = dataset[:].tobytes()
-    if zlib.crc32(data) != dataset.attrs["crc32"]:
-        raise ValueError(f"the checksum of its {name} does not match")
+    if zlib.crc32(data) != dataset.attrs[checksums.ATTRIBUTE]:
+        raise checksums.mismatch(dataset)
     return data
 
 

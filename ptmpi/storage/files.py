@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from ptmpi.errors import InputError, RunError
+from ptmpi.storage import system
 
 CHECKPOINT_NAME, RESULT_NAME = "checkpoint.h5", "run.h5"
-FORMAT = 1
+FORMAT = 2
 FORMAT_ATTRIBUTE = "ptmpi_format"
 UNFINISHED_SUFFIX = ".ptmpi-part"
 # The 1.8 layout has checksums on its metadata, and every HDF5 and netCDF-4 library reads it.
@@ -23,7 +23,9 @@ _REMEDIES = {
     errno.EDQUOT: "Free some of your quota",
     errno.EFBIG: "Raise the limit on file size",
     errno.EROFS: "Make the folder writable",
-    errno.EACCES: "Make the folder writable",
+    errno.EACCES: "Close any program that has its files open, or make it writable"
+    if system.WINDOWS
+    else "Make the folder writable",
     errno.EPERM: "Make the folder writable",
 }
 
@@ -75,7 +77,7 @@ def create(path: Path) -> Iterator[Any]:
             finally:
                 if sink.error:
                     raise sink.error
-            os.fsync(sink.fileno())
+            system.sync_to_disk(sink.fileno())
         publish(path)
     except BaseException:
         with suppress(OSError):
@@ -88,21 +90,8 @@ def unfinished(path: Path) -> Path:
 
 
 def publish(path: Path) -> None:
-    os.replace(unfinished(path), path)
-    sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # some network file systems cannot
-        sync(folder)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    system.rename(unfinished(path), path)
+    system.sync_folder(path.parent)
 
 
 @contextmanager
@@ -112,7 +101,7 @@ def read(path: Path) -> Iterator[Any]:
 
     try:
         # Through a Python file, HDF5 takes no lock and never looks the name up again.
-        with open(path, "rb", buffering=0) as handle, h5py.File(handle, "r") as file:
+        with system.open_to_read(path) as handle, h5py.File(handle, "r") as file:
             if FORMAT_ATTRIBUTE not in file.attrs:
                 raise ForeignError(f"{path} was not written by ptmpi. Move it, or choose another folder.")
             if (version := file.attrs[FORMAT_ATTRIBUTE]) > FORMAT:
@@ -132,7 +121,7 @@ def read(path: Path) -> Iterator[Any]:
 def escape(name: str, is_unsafe: Callable[[str], bool]) -> str:
     """Percent-encode what a name cannot hold, so that `urllib.parse.unquote` gives it back."""
     return "".join(
-        quote(letter, safe="", errors="surrogatepass")
+        "".join(f"%{byte:02X}" for byte in letter.encode(errors="surrogatepass"))
         if letter == "%" or not letter.isprintable() or is_unsafe(letter)
         else letter
         for letter in name

@@ -11,10 +11,9 @@ from typing import TypeVar
 import numpy as np
 
 from ptmpi.errors import InputError
-from ptmpi.storage import checkpoint, files, folded, segments
+from ptmpi.storage import checkpoint, files, merged, segments, superseded
 from ptmpi.storage.checkpoint import Commit, State
 from ptmpi.storage.files import CHECKPOINT_NAME, RESULT_NAME
-from ptmpi.storage.info import RunInfo
 from ptmpi.storage.lock import LOCK_NAME
 from ptmpi.storage.run import Key, Piece, StoredRun
 
@@ -28,11 +27,12 @@ T = TypeVar("T")
 
 
 class FolderRun(StoredRun):
-    def __init__(self, folder: Path, info: RunInfo, run_id: str, scans: int, result_name: str = RESULT_NAME) -> None:
-        super().__init__(info, scans, [], folder)
+    def __init__(self, folder: Path, commit: Commit, result_name: str = RESULT_NAME) -> None:
+        assert commit.info is not None
+        super().__init__(commit.info, commit.scans, [], folder)
         self._folder = folder
         self._result = folder / result_name
-        self._run_id = run_id
+        self._run_id, self._format_1_sum = commit.run_id, commit.checksum
         self._held: dict[str, np.ndarray] = {}
         self._patiently(lambda: None, look_first=True)
 
@@ -47,6 +47,12 @@ class FolderRun(StoredRun):
     def tile(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
         return self._patiently(lambda: StoredRun.tile(self, key, rows, scans))
 
+    def verify(self) -> None:
+        sums = self._patiently(lambda: [piece.verify() for piece in self._pieces])
+        old = [each for each in sums if each is not None]
+        if old and sum(old) % 2**64 != self._format_1_sum:
+            raise files.damaged(self._folder, "the checksum of its draws does not match")
+
     def state(self) -> State:
         for path in (self._folder / CHECKPOINT_NAME, self._result):
             with suppress(FileNotFoundError, files.ForeignError):
@@ -59,19 +65,31 @@ class FolderRun(StoredRun):
         return [piece for piece in self._pieces if isinstance(piece, segments.Segment)]
 
     def _find_pieces(self) -> list[Piece]:
-        pieces: list[Piece] = []
-        with suppress(FileNotFoundError):
-            commit = checkpoint.read_commit(self._result)
-            if commit.run_id == self._run_id and commit.scans:
-                pieces.append(folded.Folded(self._result, self._run_id, self.info, commit.scans))
+        pieces = self._merged(self._result)
         return [*pieces, *segments.find(self._folder, self._run_id, pieces[0].stop if pieces else 0, self.scans)]
 
+    def _find_again(self) -> list[Piece]:
+        try:
+            return self._find_pieces()
+        except FileNotFoundError:
+            for number in superseded.numbers(self._folder):
+                if pieces := self._merged(superseded.path(self._folder, number)):
+                    return pieces
+            raise
+
+    def _merged(self, path: Path) -> list[Piece]:
+        with suppress(FileNotFoundError):
+            commit = checkpoint.read_commit(path)
+            if commit.run_id == self._run_id:
+                return [merged.Merged(path, self._run_id, self.info, commit.scans)]
+        return []
+
     def _patiently(self, action: Callable[[], T], look_first: bool = False) -> T:
-        """A fold moves the draws from under a reader, who then looks for them again."""
+        """Merging draws or setting them aside moves them from under a reader, who then looks for them again."""
         for attempt in range(_ATTEMPTS):
             try:
                 if attempt or look_first:
-                    self._pieces = self._find_pieces()
+                    self._pieces = self._find_again() if attempt else self._find_pieces()
                 return action()
             except OSError as error:
                 if not isinstance(error, FileNotFoundError) and error.errno != errno.ESTALE:
@@ -85,10 +103,9 @@ class FolderRun(StoredRun):
 
 
 def open_run(path: str | os.PathLike[str]) -> StoredRun:
-    """A snapshot of the run in a folder, or of a run.h5 under any name."""
+    """A snapshot of the run in a folder, or of a run.h5 under any name. Its draws are not checked until `verify`."""
     folder, result_name, commit = locate(path)
-    assert commit.info is not None
-    return FolderRun(folder, commit.info, commit.run_id, commit.scans, result_name)
+    return FolderRun(folder, commit, result_name)
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str, Commit]:

@@ -8,15 +8,15 @@ import numpy as np
 if TYPE_CHECKING:
     from ptmpi.model import Model
 
-Status = Literal["running", "paused", "finished"]
+Status = Literal["running", "paused", "finished", "superseded"]
 Stage = Literal["search", "warmup", "sampling"]
 
 LOG_LIKELIHOOD = "log_likelihood"
 LOG_PRIOR = "log_prior"
-# log(posterior kernel / proposal density) at a walker and at the independent draw offered to it.
-# Both are NaN in scans that made another move.
-LOG_WEIGHT = "log_weight"
-PROPOSED_LOG_WEIGHT = "proposed_log_weight"
+# log(posterior kernel / proposal density) at a walker before its move, so at its previous draw, and at the independent
+# proposal made to it. Both are NaN in scans that made another move. Neither is a weight of the draw beside it.
+LOG_WEIGHT = "log_ratio_before_move"
+PROPOSED_LOG_WEIGHT = "log_ratio_of_proposal"
 # The move of a chain at β = 0. Its acceptance rate is the share of the prior where the likelihood is finite.
 PRIOR_MOVE = "prior"
 

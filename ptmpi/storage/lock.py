@@ -1,13 +1,12 @@
 """One job to a folder. The kernel holds the lock, so it ends with its process, however that ends."""
 
-import errno
-import fcntl
 import os
 import time
 import warnings
 from pathlib import Path
 
 from ptmpi.errors import InputError
+from ptmpi.storage import system
 
 LOCK_NAME = ".ptmpi-lock"
 # A killed job may take a moment to die.
@@ -45,10 +44,8 @@ class FolderLock:
 
     def _try(self, descriptor: int) -> bool:
         try:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                return False
+            return system.try_lock(descriptor)
+        except OSError:
             warnings.warn(
                 f"The file system of {self.path.parent} has no locks, so a second job on it would go unnoticed.",
                 stacklevel=1,

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from ptmpi.storage import files
+from ptmpi.storage import files, system
 from ptmpi.storage.folder_run import locate
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo
 
@@ -29,8 +29,8 @@ class LogWriter:
 
     def __init__(self, run_folder: Path, stem: str, lengths: dict[str, int]) -> None:
         self.folder = run_folder / FOLDER
-        self.stem = stem
-        self.lengths = dict(lengths)
+        self.stem = _usable(stem)
+        self.lengths = {_usable(name): length for name, length in lengths.items()}
         self._unsynced: set[str] = set()
 
     def roll_back(self) -> None:
@@ -42,7 +42,7 @@ class LogWriter:
             if size < length:
                 length = _tail(path, 1)[1]
             if length == 0:
-                path.unlink()
+                system.remove(path)
                 continue
             if size > length:
                 os.truncate(path, length)
@@ -64,10 +64,16 @@ class LogWriter:
         name = f"{self.stem}.{table}"
         self._append(name, "" if name in self.lengths else _heading(columns), [_EXACT] * len(columns), np.asarray(rows))
 
+    def hand_over_chains(self, run_folder: Path, stem: str) -> None:
+        """Give the chain logs to another run. New rows then begin new files."""
+        self.sync()
+        move_chains(self.folder.parent, self.stem, run_folder, stem)
+        self.lengths = {name: length for name, length in self.lengths.items() if not _is_chain_log(Path(name))}
+
     def sync(self) -> None:
         for name in self._unsynced:
             with suppress(FileNotFoundError):
-                files.sync(self.folder / name)
+                system.sync(self.folder / name)
         self._unsynced.clear()
 
     def _append(self, name: str, header: str, formats: Sequence[str], rows: np.ndarray) -> None:
@@ -112,23 +118,41 @@ def chain_logs(path: str | os.PathLike[str]) -> list[ChainLog]:
     folder, _, commit = locate(path)
     logs = []
     for file in find(folder, commit.log_stem):
-        if not (chain := file.suffix[1:]).isdigit():
+        if not _is_chain_log(file):
             continue
         with suppress(FileNotFoundError), open(file, encoding="utf-8", errors="replace") as log:
             lines = [log.readline() for _ in range(len(_HEADER) + 2)]
             if all(line.startswith("#") and line.endswith("\n") for line in lines):
                 header = {key: float(line.split()[-1]) for key, line in zip(_HEADER, lines, strict=False)}
-                logs.append(ChainLog(file, int(chain), header, [unquote(name) for name in lines[-1].split()[1:]]))
+                logs.append(
+                    ChainLog(file, int(file.suffix[1:]), header, [unquote(name) for name in lines[-1].split()[1:]])
+                )
     return sorted(logs, key=lambda log: log.chain)
 
 
 def find(run_folder: Path, stem: str) -> list[Path]:
     """The files that are named as this run's logs."""
-    pattern = re.compile(rf"{re.escape(stem)}\.(chainlog\.[0-9]+|{'|'.join(TABLES)})")
+    pattern = re.compile(rf"{re.escape(_usable(stem))}\.(chainlog\.[0-9]+|{'|'.join(TABLES)})")
     try:
         return [path for path in (run_folder / FOLDER).iterdir() if pattern.fullmatch(path.name)]
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def move_chains(run_folder: Path, stem: str, new_folder: Path, new_stem: str) -> None:
+    for path in filter(_is_chain_log, find(run_folder, stem)):
+        (new_folder / FOLDER).mkdir(exist_ok=True)
+        system.rename(path, new_folder / FOLDER / f"{_usable(new_stem)}.chainlog{path.suffix}")
+
+
+def _is_chain_log(path: Path) -> bool:
+    return path.suffix[1:].isdigit()
+
+
+def _usable(name: str) -> str:
+    """A run that was begun on another system may have a name that this one forbids."""
+    forbidden = system.FORBIDDEN_ON_WINDOWS if system.WINDOWS else "/"
+    return "".join("_" if letter in forbidden else letter for letter in name)
 
 
 def _heading(columns: Sequence[str]) -> str:

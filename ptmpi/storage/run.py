@@ -21,7 +21,7 @@ LADDER_LOG_LIKELIHOOD = "ladder_log_likelihood"
 LADDER_WALKER = "ladder_walker"
 LADDER_TYPES: dict[str, np.dtype] = {LADDER_LOG_LIKELIHOOD: np.dtype("<f8"), LADDER_WALKER: np.dtype("<i4")}
 DRAW_TYPE = np.dtype("<f8")
-# Reads and the fold move this many values at a time.
+# Reads and the merge move this many values at a time.
 TILE_VALUES = 2**20
 
 # The number of a column of the draws, or the name of a ladder array.
@@ -34,6 +34,9 @@ class Piece(Protocol):
 
     def read(self, key: Key, rows: slice, scans: slice) -> np.ndarray:
         """(row, replica, scan) for a stretch of scans counted from `first`."""
+
+    def verify(self) -> int | None:
+        """Raises DamagedError if a checksum fails. A file of format 1 has none of its own, and returns its bit sum."""
 
 
 @dataclass
@@ -48,6 +51,9 @@ class MemoryPiece:
         if isinstance(key, str):
             return self.ladder[key][rows, :, scans]
         return self.draws[key].reshape(-1, self.replicas, self.stop - self.first)[rows, :, scans]
+
+    def verify(self) -> None:
+        pass
 
 
 class StoredRun:
@@ -79,6 +85,9 @@ class StoredRun:
     def ladder_walker(self, scans: slice = slice(None)) -> np.ndarray:
         """Which of its replica's walkers is at each chain, as (chain, replica, scan)."""
         return self.tile(LADDER_WALKER, slice(0, len(self.info.betas)), scans)
+
+    def verify(self) -> None:
+        """Read every stored value once, and raise DamagedError if any has changed since it was written."""
 
     def state(self) -> State:
         """The driver's state at the latest checkpoint."""

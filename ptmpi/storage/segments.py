@@ -2,6 +2,8 @@
 
 import os
 import re
+import zlib
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,13 @@ import numpy as np
 
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.reports import describe
-from ptmpi.storage import files
-from ptmpi.storage.run import DRAW_TYPE, LADDER_TYPES, Key, MemoryPiece
+from ptmpi.storage import checksums, files, format_1, system
+from ptmpi.storage.run import DRAW_TYPE, LADDER_TYPES, LADDER_WALKER, Key, MemoryPiece
 from ptmpi.storage.store import Batch
 
 FOLDER = "segments"
+# A CRC-32 for each kept walker, so that every rank can write those of its own draws.
+_DRAW_CHECKSUMS = "draws_crc32"
 _NAME = re.compile(rf"([0-9a-f]{{8}})-(\d{{12}})-(\d{{12}})\.h5({re.escape(files.UNFINISHED_SUFFIX)})?")
 
 
@@ -36,32 +40,53 @@ class Segment:
         kept, replicas, offsets = self.layout()
         name, dtype, skipped = (key, LADDER_TYPES[key], 0) if isinstance(key, str) else ("draws", DRAW_TYPE, key * kept)
         values = np.empty((rows.stop - rows.start, replicas, self.stop - self.first), dtype)
-        with open(self.path, "rb") as handle:
+        with BufferedReader(system.open_to_read(self.path)) as handle:
             handle.seek(offsets[name] + (skipped + rows.start * replicas) * values.strides[1])
             if handle.readinto(values.data) != values.nbytes:
                 raise files.damaged(self.path, "it is cut short")
         return values[..., scans]
 
+    def verify(self) -> int | None:
+        with files.read(self.path) as file:
+            draws = file["draws"][:]
+            if format_1.wrote(file):
+                return format_1.bit_sum(draws)
+            if not np.array_equal(_walker_checksums(draws), file[_DRAW_CHECKSUMS][:]):
+                raise checksums.mismatch(file["draws"])
+            for name in LADDER_TYPES:
+                checksums.verify(file[name])
+        return None
+
     def write(self, piece: MemoryPiece) -> None:
         with files.create(self.path) as file:
-            for name, array in {"draws": piece.draws, **piece.ladder}.items():
-                file.create_dataset(name, data=array)
+            file.create_dataset("draws", data=piece.draws)
+            file.create_dataset(_DRAW_CHECKSUMS, data=_walker_checksums(piece.draws))
+            for name, array in piece.ladder.items():
+                file.create_dataset(name, data=array).attrs[checksums.ATTRIBUTE] = checksums.crc32(array)
 
     def write_collectively(self, batch: Batch, ranks: Ranks) -> None:
         """Each rank writes its own walkers, through MPI-IO. The content is that of `write`."""
         import h5py
 
+        # Every rank must create the same datasets and attributes, so root tells the ladder's shape and checksums.
         ladder = batch.ladder() if ranks.is_root else {}
-        shape = np.array(next(iter(ladder.values())).shape if ladder else (0, 0, 0))
-        ranks.broadcast(shape)
+        told = np.zeros(3 + len(LADDER_TYPES), np.int64)
+        if ladder:
+            told[:] = *ladder[LADDER_WALKER].shape, *(checksums.crc32(ladder[name]) for name in LADDER_TYPES)
+        ranks.broadcast(told)
+        shape, ladder_checksums = tuple(told[:3]), told[3:]
         draws = np.ascontiguousarray(batch.draws.T, DRAW_TYPE)
         try:
             file = h5py.File(files.unfinished(self.path), "w", driver="mpio", comm=ranks.comm, libver=files.LAYOUT)
             file.attrs[files.FORMAT_ATTRIBUTE] = files.FORMAT
             whole = (len(draws), batch.kept_walkers, len(batch.draws))
             _write_share(file.create_dataset("draws", whole, DRAW_TYPE), draws, (0, batch.first_walker, 0))
-            for name, dtype in LADDER_TYPES.items():
-                _write_share(file.create_dataset(name, tuple(shape), dtype), ladder.get(name, np.empty(0, dtype)))
+            crcs = _walker_checksums(draws)
+            _write_share(file.create_dataset(_DRAW_CHECKSUMS, whole[1:2], crcs.dtype), crcs, (batch.first_walker,))
+            for (name, dtype), crc in zip(LADDER_TYPES.items(), ladder_checksums, strict=True):
+                dataset = file.create_dataset(name, shape, dtype)
+                dataset.attrs[checksums.ATTRIBUTE] = crc
+                _write_share(dataset, ladder.get(name, np.empty(0, dtype)))
             file.flush()  # each host must flush its own cache
             file.close()
         except (OSError, RuntimeError, ValueError) as error:
@@ -97,9 +122,9 @@ def find(folder: Path, run_id: str, first: int, stop: int) -> list[Segment]:
     return found
 
 
-def checksum(draws: np.ndarray) -> int:
-    """A sum, so that it does not depend on how the draws are split among ranks and files."""
-    return int(np.asarray(draws, DRAW_TYPE).view("<u8").sum(dtype=np.uint64))
+def _walker_checksums(draws: np.ndarray) -> np.ndarray:
+    """From (column, walker, scan)."""
+    return np.array([zlib.crc32(values.tobytes()) for values in draws.swapaxes(0, 1)], "<u4")
 
 
 def _write_share(dataset: Any, values: np.ndarray, corner: tuple[int, ...] = (0, 0, 0)) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ptmpi.ranks import Ranks
+from ptmpi.storage import superseded
 from ptmpi.storage.checkpoint import State
 from ptmpi.storage.info import RunInfo
 from ptmpi.storage.run import DRAW_TYPE, MemoryPiece, StoredRun, ladder_arrays
@@ -33,8 +34,11 @@ class Store:
         self.ranks = ranks
         # The checkpoint to continue from.
         self.saved: tuple[RunInfo, State] | None = None
+        # After `set_aside`, only root's count is right.
         self.scans = 0
         self._pieces: list[MemoryPiece] = []
+        # The draws that were set aside, where there is no folder to hold them.
+        self.superseded: list[StoredRun] = []
 
     def __enter__(self) -> Self:
         return self
@@ -57,7 +61,16 @@ class Store:
         """Commit the draws and logs so far."""
 
     def finish(self, info: RunInfo, state: State) -> None:
-        """Checkpoint, and fold the segments into run.h5. On a finished run, only complete an interrupted fold."""
+        """Checkpoint, and merge the segments into run.h5. On a finished run, only complete an interrupted merge."""
+
+    def set_aside(self, info: RunInfo, state: State) -> None:
+        """Keep all that was appended as a run of its own, which `info` and `state` describe, and start at scan 0.
+
+        What follows may have another ladder, other walkers and other notes. The next checkpoint commits the step: a
+        job that is killed before it continues from the last one, as if nothing had been set aside.
+        """
+        self.superseded.append(self.read(superseded.described(info)))
+        self._pieces, self.scans = [], 0
 
     def read(self, info: RunInfo) -> StoredRun:
         """All that was appended, committed or not."""

@@ -2,7 +2,7 @@
 
 Samples 30 parameters for that many draws and for ten times as many, each in a new process, with a checkpoint after
 the same number of scans. Prints peak memory and CPU times: of a checkpoint and of its segment (the least of the run's
-last 30), of the fold, and of reading every parameter back. The kernel's share of the fold is given apart, beside its
+last 30), of the merge, and of reading every parameter back. The kernel's share of the merge is given apart, beside its
 time for a plain copy of run.h5: in a virtual machine, its cost for a new page of file cache varies tenfold. The longer
 run needs 6 GB of disk.
 """
@@ -21,11 +21,20 @@ from pathlib import Path
 from scipy import stats
 
 import ptmpi
-from ptmpi.storage import folded, open_run
+from ptmpi.storage import merged, open_run
 from ptmpi.storage.folder_store import FolderStore
 
 PARAMETERS, REPLICAS, CHECKPOINT_SCANS = 30, 100, 250
-HEADINGS = "draws", "peak MB", "checkpoint ms", "segment ms", "fold: own s", "fold: kernel s", "plain copy s", "read s"
+HEADINGS = (
+    "draws",
+    "peak MB",
+    "checkpoint ms",
+    "segment ms",
+    "merge: own s",
+    "merge: kernel s",
+    "plain copy s",
+    "read s",
+)
 
 
 def timed(owner, name, clock=time.process_time):
@@ -53,8 +62,12 @@ def seconds_to_copy(path):
 
 
 def measure(draws):
-    checkpoints, segments, folds = timed(FolderStore, "checkpoint"), timed(FolderStore, "append"), timed(folded, "fold")
-    folds_in_kernel = timed(folded, "fold", kernel_time)
+    checkpoints, segments, merges = (
+        timed(FolderStore, "checkpoint"),
+        timed(FolderStore, "append"),
+        timed(merged, "merge"),
+    )
+    merges_in_kernel = timed(merged, "merge", kernel_time)
     priors = {f"x{index}": stats.uniform(-10, 20) for index in range(PARAMETERS)}
     model = ptmpi.Model(lambda x: -0.5 * (x**2).sum(axis=1), priors, vectorized=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -67,8 +80,8 @@ def measure(draws):
             run.read(name)
         reading = time.process_time() - began
         copying = seconds_to_copy(Path(folder, "run.h5"))
-    fold = [folds[0] - folds_in_kernel[0], folds_in_kernel[0], copying]
-    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), *fold, reading]
+    merge = [merges[0] - merges_in_kernel[0], merges_in_kernel[0], copying]
+    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), *merge, reading]
 
 
 def main():

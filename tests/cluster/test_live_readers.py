@@ -9,7 +9,7 @@ OPTIONS = {"sampler": "parallel", "warmup": 30, "replicas": 2, "log_every": 1, "
 
 def test_readers_never_fail_and_never_disturb(tmp_path, capsys):
     folder, seen = tmp_path / "fit", []
-    # Each extension ends in a fold, which moves the draws from under a reader.
+    # Each extension ends in a merge, which moves the draws from under a reader.
     script = f"import job\nfor draws in range(15, 91, 15): job.run({str(folder)!r}, draws=draws, **{OPTIONS})"
     with started(None, "-c", script) as running:
         wait_until(folder.exists)

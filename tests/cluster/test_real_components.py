@@ -10,7 +10,9 @@ import job
 import numpy as np
 import pytest
 from launching import PRIVATE_MOUNTS, ROOT, can_mount, mpiexec
+from stored import assert_holds
 
+import ptmpi
 from ptmpi.storage import open_run
 
 SLURM = Path(__file__).parent / "slurm"
@@ -67,9 +69,28 @@ def test_a_disk_that_fills_in_a_collective_write_ends_the_job(tmp_path, prefix):
     assert ended.returncode == 1 and ended.stderr.count("MPI-IO failed") == 1 and "No space left" in ended.stderr
 
 
+def test_collective_writes_follow_root_when_it_sets_draws_aside_and_show_damage(tmp_path, prefix):
+    script = """
+import sys, stored, ptmpi.ranks, ptmpi.storage
+old, new = stored.make_info(keep_hot=True), stored.make_info(betas=[1.0, 0.1], replicas=1, cold_walkers=2)
+with ptmpi.storage.open_store(sys.argv[1], ptmpi.ranks.connect(None, 1)) as store:
+    store.begin()
+    stored.append(store, old, 0, 14)
+    stored.set_aside_and_go_on(store, old, new)
+"""
+    ended = mpiexec(None, f"{prefix}/bin/mpiexec", "-n", 3, f"{prefix}/bin/python", "-c", script, tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    assert_holds(ptmpi.load(tmp_path / "superseded/1.h5").selection.run, 16)
+    assert_holds(ptmpi.load(tmp_path).selection.run, 5)
+    with h5py.File(next(tmp_path.glob("segments/*")), "r+") as file:
+        file["ladder_walker"][1] = 0
+    with pytest.raises(ptmpi.InputError, match="ladder_walker does not match"):
+        ptmpi.load(tmp_path)
+
+
 @pytest.mark.parametrize("keep_hot", [False, True])
 def test_parallel_hdf5_writes_what_one_process_would(tmp_path, prefix, keep_hot):
-    # Stops short of the fold, so that the segments remain, and tells how they were written.
+    # Stops short of the merge, so that the segments remain, and tells how they were written.
     script = f"""
 import sys, h5py, job, ptmpi.storage.folder_store as store
 store.FolderStore.finish = store.FolderStore.checkpoint
@@ -91,8 +112,9 @@ sys.stdout.write(f"{{'mpio' in drivers}} ")
             assert (list(first), dict(first.attrs)) == (list(second), dict(second.attrs))
             for name, dataset in first.items():
                 assert dataset.dtype == second[name].dtype and np.array_equal(dataset, second[name])
+                assert dict(dataset.attrs) == dict(second[name].attrs)
 
-    # This build of h5py folds what the other wrote, and finds the ranks' checksum right.
+    # This build of h5py merges what the other wrote, and finds the ranks' checksums right.
     for name in ("mpio", "serial"):
         job.run(tmp_path / name, keep_hot=keep_hot, **OPTIONS)
     job.assert_identical(tmp_path / "mpio", tmp_path / "serial")

@@ -4,15 +4,19 @@ It was made by `PYTHONPATH=tests python tests/storage/test_format_1.py`. A new f
 """
 
 import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import format_1_runs
 import job
 import numpy as np
 import pytest
+from stored import append
 
 import ptmpi
-from ptmpi.storage import chain_logs, open_run
+from ptmpi.ranks import Ranks
+from ptmpi.storage import chain_logs, open_run, open_store
 
 FOLDER = Path(__file__).parent / "format_1"
 
@@ -50,6 +54,25 @@ def test_runs_of_auto_and_apt_open_whole(name):
     assert result.summary() and result.draws.size == 2 * run.read("a").size
     if name == "auto_finished":
         assert abs(result.log_evidence - format_1_runs.LOG_EVIDENCE) < 4 * result.log_evidence_error < 1
+
+
+@pytest.mark.parametrize(
+    "source", [FOLDER, *(format_1_runs.FOLDER / name for name in format_1_runs.RUNS)], ids=lambda path: path.name
+)
+def test_its_files_take_new_draws_and_are_merged(tmp_path, source):
+    folder, old = shutil.copytree(source, tmp_path / "fit"), open_run(source)
+    before = job.stored_arrays(source)
+    for added, ending in [(3, "checkpoint"), (6, "finish")]:
+        with open_store(folder, Ranks()) as store:
+            store.begin()
+            info, state = store.saved
+            append(store, info, store.scans, store.scans + 3)
+            getattr(store, ending)(replace(info, status="running" if ending == "checkpoint" else "finished"), state)
+        run = ptmpi.load(folder).selection.run
+        assert run.read("a")[0, 0, old.scans :].tolist() == [*range(old.scans, old.scans + added)]
+        for array, first_part in zip(job.stored_arrays(folder), before, strict=True):
+            assert array[..., : old.scans].tobytes() == first_part.tobytes()
+    assert not list(folder.glob("segments/*")) and ptmpi.load(folder / "run.h5").info.columns == old.info.columns
 
 
 if __name__ == "__main__":

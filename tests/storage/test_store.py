@@ -9,7 +9,7 @@ from stored import append, arrays, assert_holds, make_info, write_run
 
 from ptmpi.errors import InputError, RunError
 from ptmpi.ranks import Ranks
-from ptmpi.storage import chain_logs, folded, memory_run, open_run, open_store
+from ptmpi.storage import chain_logs, memory_run, merged, open_run, open_store
 from ptmpi.storage import run as run_module
 
 SHAPES = [{}, {"keep_hot": True, "extras": ["e"], "notes": ["n"]}, {"replicas": 1, "cold_walkers": 1, "betas": [1.0]}]
@@ -29,8 +29,8 @@ def contents(folder):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("tile", [5, 64, 2**18])
 def test_segments_and_run_file_give_back_what_was_appended(folder, monkeypatch, shape, tile):
-    monkeypatch.setattr(folded, "TILE_VALUES", tile)
-    monkeypatch.setattr(folded, "_TILE_SCANS", 16)
+    monkeypatch.setattr(merged, "TILE_VALUES", tile)
+    monkeypatch.setattr(merged, "_TILE_SCANS", 16)
     monkeypatch.setattr(run_module, "TILE_VALUES", tile)
     write_run(folder, make_info(**shape), [0, 1, 8, 30], finish=False)
     early = open_run(folder)
@@ -64,7 +64,7 @@ def test_a_finished_run_is_extended_from_run_file_alone(folder, tmp_path):
     assert_holds(before, 10)
 
 
-def test_finishing_again_changes_nothing_but_completes_a_fold(folder):
+def test_finishing_again_changes_nothing_but_completes_a_merge(folder):
     write_run(folder, make_info(status="finished"), [0, 10], finish=False)
     write_run(folder, make_info(), [10])
     assert_holds(open_run(folder / "run.h5"), 10)
@@ -148,20 +148,22 @@ def test_a_run_with_a_part_missing_is_refused_and_kept(folder, lost):
     assert contents(folder) == before
 
 
-def test_changed_draws_are_not_folded(folder):
+def test_changed_draws_are_not_merged(folder):
     write_run(folder, make_info(), [0, 10], finish=False)
-    with h5py.File(next(folder.glob("segments/*")), "r+") as file:
-        file["draws"][0, 1, 2] += 1e-6
-    with pytest.raises(RunError, match="checksum"):
-        write_run(folder, make_info(), [10])
+    with open_store(folder, Ranks()) as store:
+        store.begin()
+        with h5py.File(next(folder.glob("segments/*")), "r+") as file:
+            file["draws"][0, 1, 2] += 1e-6
+        with pytest.raises(RunError, match="checksum"):
+            store.finish(make_info(status="finished"), {})
     assert not list(folder.glob("run.h5*"))
 
 
 def test_a_later_format_is_refused(folder):
     write_run(folder, make_info(), [0, 3])
     with h5py.File(folder / "checkpoint.h5", "r+") as file:
-        file.attrs["ptmpi_format"] = 2
-    with pytest.raises(InputError, match="format 2"):
+        file.attrs["ptmpi_format"] = 3
+    with pytest.raises(InputError, match="format 3"):
         open_run(folder)
 
 
@@ -267,4 +269,4 @@ def test_any_text_can_name_a_parameter_or_a_folder(tmp_path):
     log = chain_logs(folder)[0]
     assert log.columns[7:] == AWKWARD_NAMES and np.loadtxt(log.path).shape == (4, 7 + len(AWKWARD_NAMES))
     with h5py.File(folder / "run.h5") as file:
-        assert [unquote(name) for name in file["posterior"]][2:] == AWKWARD_NAMES
+        assert [unquote(name.removeprefix("_")) for name in file["posterior"]][2:] == AWKWARD_NAMES
