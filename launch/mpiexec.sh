@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # A run under the site's own mpiexec, with no scheduler. Activate your Python environment, then:
 #   launch/mpiexec.sh RANKS CONFIG [options of `ptmpi run`]
-# Ctrl-C or `kill` pauses it (exit code 75), and the same command continues it. Give mpiexec's own options, such as
-# a host file, in MPIEXEC_OPTIONS.
+# Ctrl-C or `kill` pauses it (exit code 75), and a second one ends it at once. Run it again, without --overwrite, to
+# continue. Give mpiexec's own options, such as a host file, in MPIEXEC_OPTIONS.
 set -u
 ranks=${1:?usage: $0 RANKS CONFIG [options of ptmpi run]}
 shift

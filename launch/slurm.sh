@@ -23,6 +23,9 @@ status=$?
 
 # 75 means paused: the same command continues the run.
 if ((status == 75)); then
-    scontrol requeue "$SLURM_JOB_ID"
+    # One task of an array has the array's own number, by which scontrol would requeue them all.
+    job=$SLURM_JOB_ID
+    [[ -z ${SLURM_ARRAY_TASK_ID:-} ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+    scontrol requeue "$job"
 fi
 exit "$status"

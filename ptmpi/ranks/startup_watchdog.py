@@ -72,7 +72,7 @@ def _end(parent: int, text: bytes, delay: float) -> None:
     while os.getppid() == parent:
         if (left := deadline - time.monotonic()) <= 0:
             os.write(2, text)
-            return os.kill(parent, signal.SIGKILL)
+            return os.kill(parent, getattr(signal, "SIGKILL", signal.SIGTERM))
         time.sleep(min(left, _LOOK_SECONDS))
 
 

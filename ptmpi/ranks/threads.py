@@ -1,13 +1,20 @@
 """The thread pools of BLAS and OpenMP, which by default each take the whole machine."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
-_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
+_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 def own_cores() -> set[int]:
@@ -49,4 +56,23 @@ def _pools(modules_loaded: int) -> list[Any]:
     """The search takes a millisecond, so it is repeated only after an import."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().lib_controllers
+    pools = list(ThreadpoolController().lib_controllers)
+    if sys.platform == "darwin":
+        with suppress(OSError, AttributeError):  # before macOS 15 there is only the variable
+            pools.append(_Accelerate())
+    return pools
+
+
+class _Accelerate:
+    """Apple's BLAS, which threadpoolctl does not know. Its only choice is between one thread and all cores."""
+
+    def __init__(self) -> None:
+        library = ctypes.CDLL("/System/Library/Frameworks/Accelerate.framework/Accelerate")
+        self._is_single, self._set_single = library.BLASGetThreading, library.BLASSetThreading
+
+    @property
+    def num_threads(self) -> int:
+        return 1 if self._is_single() else len(own_cores())
+
+    def set_num_threads(self, threads: int) -> None:
+        self._set_single(int(threads < len(own_cores())))
