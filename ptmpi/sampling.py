@@ -12,8 +12,8 @@ from ptmpi.driver.loop import Driver
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.plan import Plan, make_plan
 from ptmpi.driver.sampler import Sampler
-from ptmpi.errors import EXIT_PAUSED, InputError
-from ptmpi.job.interrupts import Interrupts
+from ptmpi.errors import InputError
+from ptmpi.job.interrupts import Ending, Interrupts
 from ptmpi.job.watchdog import Watchdog
 from ptmpi.model import Model
 from ptmpi.ranks import connect
@@ -36,27 +36,29 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
     with (
         ranks.guard(),
         Interrupts(run_options.max_time) as interrupts,
-        Watchdog(model.in_progress, model.names, ranks, run_options.call_timeout),
+        Watchdog(model.in_progress, model.names, f"rank {ranks.world_rank}", ranks.abort, run_options.call_timeout),
     ):
         if ranks.is_follower:
-            status, in_memory = ranks.follow(partial(call_likelihood, model))
+            ending, in_memory = ranks.follow(partial(call_likelihood, model))
         else:
             with open_store(run_options.output, ranks, run_options.overwrite) as store:
                 driver = Driver(model, sampler, run_options, ranks, store, interrupts)
                 with np.errstate(all="ignore"):
                     info = driver.run()
-                status, in_memory = ranks.lead(partial(_outcome, info, None if run_options.output else store))
-            ranks.release((status, in_memory))
-    if status == "paused" and ranks.launched:
-        # So that a batch script does not go on to analyse half a run.
-        raise SystemExit(EXIT_PAUSED)
+                outcome = partial(_outcome, info, store, interrupts, run_options, ranks.launched)
+                ending, in_memory = ranks.lead(outcome)
+            ranks.release((ending, in_memory))
+    interrupts.leave(ending)
     # Not `load`, which would have every rank read the whole run to check it again.
     return Result(open_run(folder) if folder else in_memory)
 
 
-def _outcome(info: Any, memory: Store | None, _: Spread) -> tuple[str, Any]:
-    """What rank 0 tells the others at the end: the status, and the run itself if it is not on disk."""
-    return info.status, memory.read(info) if memory else None
+def _outcome(
+    info: Any, store: Store, interrupts: Interrupts, options: RunOptions, launched: bool, _: Spread
+) -> tuple[Ending, Any]:
+    """What rank 0 tells the others at the end: whether to go on, and the run itself if it is not on disk."""
+    ending = interrupts.ending(info, options.output, options.overwrite, launched)
+    return ending, None if options.output else store.read(info)
 
 
 def plan(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Plan:

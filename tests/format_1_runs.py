@@ -4,6 +4,7 @@ They are in storage/format_1_runs/, and must never be made again by a later vers
 this file with ptmpi 0.1.0 in an empty folder.
 """
 
+import contextlib
 import itertools
 import json
 import shutil
@@ -67,7 +68,8 @@ def contents(run):
 if __name__ == "__main__":
     recorded = {}
     for name, (_, _, pause_at) in RUNS.items():
-        sample(name, name, pause_at)
+        with contextlib.suppress(SystemExit):
+            sample(name, name, pause_at)
         Path(name, ".ptmpi-lock").unlink()
         run = ptmpi.storage.open_run(name)
         recorded[name] = {"status": run.info.status, "stage": run.info.stage, "arrays": contents(run)}

@@ -21,6 +21,7 @@ TROUBLES = {
     "raise": lambda: 1 / 0,
     "exit": lambda: sys.exit(0),
     "signal": lambda: signal.raise_signal(signal.SIGUSR1),
+    "STOP": lambda: ctypes.PyDLL(None).exit(0),
     "hang": lambda: time.sleep(1000),
     "hang in C": lambda: ctypes.PyDLL(None).sleep(1000),  # which keeps the interpreter lock
 }

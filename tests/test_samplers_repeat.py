@@ -29,7 +29,7 @@ def test_three_ranks_give_the_draws_of_one(alone, tmp_path):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_pauses_in_warm_up_and_after_it_change_nothing(case, alone, tmp_path):
+def test_pauses_in_warm_up_and_after_it_change_nothing(case, alone, tmp_path, interactive):
     stages, pause_every = [], {"slice": 400, "hierarchical": 400, "parallel": 10}.get(case, 22)
     while (result := family_runs.run(case, tmp_path, pause_every)).status == "paused":
         stages.append(result.info.stage)

@@ -51,14 +51,11 @@ class Journal:
             line += "\nIts first budget cut warm-up short, which more draws cannot mend. To start again, overwrite it."
         return line
 
-    def farewell(self, info: RunInfo, reason: str | None) -> str:
+    def farewell(self, info: RunInfo) -> str:
         if self._nothing_was_left:
             if added := info.evidence.keys() - self.recorded_evidence.keys():
                 return f"This run had already finished. Added its evidence by {', '.join(sorted(added))}."
             return "This run had already finished: nothing to do. Raise draws, ess or max_evaluations to extend it."
-        if info.status == "paused":
-            advice = " The same command continues the run." if self._options.output else ""
-            return f"Paused ({reason or 'a signal'}) after {info.evaluations:,} evaluations.{advice}"
         line = f"Finished by {info.stopped_by} after {info.evaluations:,} evaluations and {info.elapsed:,.1f} s."
         missed = info.warmup_cut_short or (self._stops.ess and info.stopped_by != "ess")
         return f"{line} It fell short of its aim: read the summary's verdict." if missed else line

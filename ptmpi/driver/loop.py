@@ -82,7 +82,8 @@ class Driver:
         if not self.ranks.is_root:
             return None
         info = self.journal.pause() if stop is None else self.journal.finish(stop, evidence)
-        self.progress.say(self.journal.farewell(info, self.interrupts.reason()))
+        if stop:
+            self.progress.say(self.journal.farewell(info))
         return info
 
     def _scan(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ptmpi.errors import InputError, LikelihoodError
+from ptmpi.job.signals import repeated_if_signalled
 from ptmpi.model.names import named_point
 from ptmpi.model.returns import Columns, ValueAndMore, WrongReturn
 
@@ -93,10 +94,9 @@ class UserFunction:
     def _bind(self, comm: Any) -> Callable:
         function, args, kwargs = self.function, self.convention.args, self.convention.kwargs
         if comm is not None:
-            kwargs = {**kwargs, "comm": comm}
-        if kwargs:
-            return lambda x: function(x, *args, **kwargs)
-        return (lambda x: function(x, *args)) if args else function
+            # Ranks that share a call could not agree to repeat it.
+            return lambda x: function(x, *args, **{**kwargs, "comm": comm})
+        return repeated_if_signalled((lambda x: function(x, *args, **kwargs)) if args or kwargs else function)
 
     def _announce(self, points: np.ndarray, results: list | None = None) -> np.ndarray:
         """Returns a copy that the function is free to change."""

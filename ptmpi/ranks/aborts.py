@@ -16,6 +16,8 @@ _FAILED, _ALL_FAILED = 32766, 32767
 SETTLE_SECONDS = 1.0
 _POLL_SECONDS = 0.001
 
+under_way = False
+
 
 def settle(comm: Any, error: BaseException) -> None:
     """Called by a failed rank. Return if all ranks have failed; otherwise have one of them report, and abort."""
@@ -64,6 +66,8 @@ def _receive_before(deadline: float, comm: Any, source: int, tag: int) -> Any:
 
 
 def _abort(comm: Any, text: str, code: int) -> NoReturn:
+    global under_way
+    under_way = True
     with suppress(OSError, ValueError):
         sys.stdout.flush()
         say(text)

@@ -5,6 +5,7 @@ import pytest
 
 from ptmpi.errors import InputError
 from ptmpi.job import interrupts as module
+from ptmpi.job import signals
 from ptmpi.job.durations import parse_duration
 from ptmpi.job.interrupts import Interrupts
 
@@ -29,6 +30,7 @@ def clock(monkeypatch):
     """A process that started at time 1000, whose clocks move only when told."""
     now = [1000.0]
     monkeypatch.setattr(module, "time", type("Clock", (), {"monotonic": lambda: now[0], "time": lambda: now[0]}))
+    monkeypatch.setattr(signals, "time", module.time)
     monkeypatch.setattr(module, "_process_start", lambda: 1000.0)
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     return now

@@ -5,6 +5,8 @@ import json
 import pytest
 from launching import mpiexec
 
+from ptmpi.ranks.launcher import Launch
+
 PRELUDE = """
 import os, sys
 from ptmpi.errors import InputError
@@ -73,11 +75,25 @@ def test_a_rank_that_fails_while_root_is_busy_speaks_for_itself():
     [
         {"SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 4},
         {"OMPI_COMM_WORLD_RANK": 0, "OMPI_COMM_WORLD_SIZE": 4},
+        {"PALS_RANKID": 0},
+        {"ALPS_APP_PE": 0},
     ],
 )
 def test_a_launcher_that_the_library_cannot_join_is_refused(variables):
     job = script(None, "connect()", env=variables)
     assert job.returncode == 2 and "does not match the MPI library" in job.stderr and "srun --mpi=pmi2" in job.stderr
+
+
+def test_a_lone_rank_is_believed_if_its_library_suits_the_launcher():
+    launch = Launch("aprun", 0, None, "ALPS_APP_PE")
+    assert launch.may_be_alone("MPI VERSION    : CRAY MPICH version 8.1.28") and not launch.may_be_alone("Open MPI v5")
+
+
+@pytest.mark.parametrize(("level", "expected"), [(None, "MULTIPLE"), ("funneled", "FUNNELED")])
+def test_mpi4pys_thread_level_is_honoured(level, expected):
+    text = f"connect(); from mpi4py import MPI; assert MPI.Query_thread() == MPI.THREAD_{expected}"
+    job = script(2, text, env={"MPI4PY_RC_THREAD_LEVEL": level})
+    assert job.returncode == 0, job.stderr
 
 
 def test_a_launcher_with_no_library_is_refused():

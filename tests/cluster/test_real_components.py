@@ -24,10 +24,30 @@ def require(present, what):
         (pytest.fail if os.environ.get("PTMPI_REQUIRE_CLUSTER") else pytest.skip)(f"needs {what}; .ci/run installs it")
 
 
-def test_slurm_jobs_are_requeued_paused_in_time_refused_or_ended(tmp_path):
-    programs = all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare"]))
+@pytest.fixture
+def slurm():
+    programs = all(map(shutil.which, ["slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "script"]))
     usable = programs and mpiexec(None, "unshare", "--net", "--pid", "--mount-proc", "--fork", "true").returncode == 0
     require(usable, "Slurm's daemons, and root to run them")
+
+
+def test_slurms_inherited_variables_mislead_nothing_and_an_array_task_requeues_alone(tmp_path, slurm):
+    scripts = SLURM / "with-slurm.sh", SLURM / "launchers.sh", ROOT / "launch/slurm.sh"
+    ended = mpiexec(None, *scripts, cwd=tmp_path, timeout=150)
+    said = {path.stem: path.read_text() for path in tmp_path.glob("*.out")}
+    assert ended.returncode == 0, ended.stderr
+    assert "does not match the MPI library" in said.pop("wrong_mpi_from_shell")
+    assert said.pop("task_1") == "undisturbed\n"
+    del said["task_2"]
+    alone, together = "ranks=1 launched=False\n", "ranks=2 launched=True\n"
+    assert said.pop("pmix_shell", alone) == alone  # where Slurm has PMIx
+    assert said == {
+        **dict.fromkeys(["shell", "batch_from_step", "exec_from_step"], alone),
+        **dict.fromkeys(["mpiexec_in_shell", "step_in_shell", "step_from_shell"], together),
+    }
+
+
+def test_slurm_jobs_are_requeued_paused_in_time_refused_or_ended(tmp_path, slurm):
     quick = {**OPTIONS, "pause": 0.02, "overwrite": True, "progress": True}
     endless = {**quick, "draws": 10**6, "pause": 0.2, "checkpoint_every": "1h"}
     failing = {**OPTIONS, "trouble": ["raise", 1, 100]}

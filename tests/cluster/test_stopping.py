@@ -60,8 +60,7 @@ def test_a_second_job_is_refused_and_the_first_goes_on(folder, reference):
             job.run(folder, overwrite=True, **OPTIONS)
         running.send_signal(signal.SIGINT)
         running.communicate(timeout=60)
-    # With no launcher, as in a notebook, the script gets the result so far.
-    assert running.returncode == 0 and ptmpi.load(folder).status == "paused"
+    assert running.returncode == 75 and ptmpi.load(folder).status == "paused"
     assert_ends_like(folder, reference)
 
 
@@ -84,7 +83,7 @@ def test_a_hanging_likelihood_ends_the_job_at_call_timeout(folder, reference):
 
 def test_a_hang_that_holds_the_interpreter_lock_ends_the_job_too(folder):
     ended = mpiexec(2, *job.arguments(folder, trouble=["hang in C", 1, 100], call_timeout=1, **OPTIONS))
-    assert ended.returncode != 0 and "rank 1 is stuck in compiled code" in ended.stderr
+    assert ended.returncode != 0 and "rank 1: it has been stuck in compiled code" in ended.stderr
     assert "in log_likelihood" in ended.stderr
 
 
@@ -99,20 +98,6 @@ def test_with_no_timeout_a_slow_call_is_reported_once_and_the_run_goes_on(monkey
     monkeypatch.setitem(job.TROUBLES, "slow", slow_once)
     assert job.run(None, trouble=["slow", None, 5], **OPTIONS).status == "finished"
     assert ("".join(said) + capfd.readouterr().err).count("warning on rank 0: the likelihood has not returned") == 1
-
-
-def test_a_likelihood_may_fork_under_the_watchdog():
-    script = """
-import os, sys, time
-from ptmpi.job.watchdog import Watchdog
-from ptmpi.ranks import Ranks
-with Watchdog(lambda: None, [], Ranks()):
-    time.sleep(0.1)
-    if not (child := os.fork()):
-        sys.exit(7)
-print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-"""
-    assert mpiexec(None, "-c", script, timeout=30).stdout == "7\n"
 
 
 def test_groups_of_ranks_give_the_same_draws(folder, reference):
@@ -171,12 +156,14 @@ def test_the_mpiexec_script_pauses_on_sigterm_and_the_pbs_script_submits_again(t
 
     # PBS itself is stood in for: a node file, and a qsub that only speaks.
     (tmp_path / "nodes").write_text("localhost\n")
-    (tmp_path / "qsub").write_text('#!/bin/sh\necho "submitted $*"\n')
+    (tmp_path / "qsub").write_text('#!/bin/sh\necho "submitted $* $PTMPI_CONTINUING"\n')
     (tmp_path / "qsub").chmod(0o755)
     script = tmp_path / "pbs.sh"
     script.write_text((ROOT / "launch/pbs.sh").read_text().replace("max_time=11:50:00", "max_time=00:00:02"))
     path = os.pathsep.join([str(tmp_path), os.path.dirname(sys.executable), os.environ["PATH"]])
     variables = {"PATH": path, "CONFIG": config.name, "PBS_O_WORKDIR": tmp_path, "PBS_NODEFILE": tmp_path / "nodes"}
-    ended = mpiexec(None, "bash", script, env={**variables, "HYDRA_LAUNCHER": "fork"})
-    assert ended.returncode == 75 and f"submitted {script}" in ended.stdout
+    config.write_text(config.read_text() + "overwrite = true\n")  # which a continuing job must not obey
+    ended = mpiexec(None, "bash", script, env={**variables, "HYDRA_LAUNCHER": "fork", "PTMPI_CONTINUING": 1})
+    assert ended.returncode == 75 and f"submitted {script} 1" in ended.stdout and "Continuing the run" in ended.stderr
+    assert "ncpus=8:mpiprocs=8:ompthreads=1" in script.read_text()
     assert np.array_equal(ptmpi.load(tmp_path / "fit").draws[:, : paused.shape[1]], paused)

@@ -78,5 +78,6 @@ def test_its_files_take_new_draws_and_are_merged(tmp_path, source):
 if __name__ == "__main__":
     options = {"warmup": 10, "replicas": 2, "keep_hot": True, "log_every": 1}
     job.run(FOLDER, sampler=ptmpi.samplers.parallel(chains=2), draws=6, overwrite=True, **options)
-    job.run(FOLDER, sampler=ptmpi.samplers.parallel(chains=2), draws=99, trouble=["signal", None, 3], **options)
+    with pytest.raises(SystemExit):
+        job.run(FOLDER, sampler=ptmpi.samplers.parallel(chains=2), draws=99, trouble=["signal", None, 3], **options)
     (FOLDER / ".ptmpi-lock").unlink()
