@@ -232,7 +232,7 @@ first_in, second_in = threading.Event(), threading.Event()
 first = threading.Thread(target=lambda: fit(lambda: first_in.set() or second_in.wait(), call_timeout=100))
 first.start()
 first_in.wait()
-fit(lambda: second_in.set() or first.join(), call_timeout=1)
+fit(lambda: second_in.set() or first.join() or time.sleep(0.3), call_timeout=1)
 time.sleep(2.5)
 # Nor does a run that is cut off by the interpreter's exit.
 threading.Thread(target=fit, args=(lambda: first_in.clear() or time.sleep(100),), daemon=True).start()
