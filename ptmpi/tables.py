@@ -1,31 +1,43 @@
-"""The one reader of users' numeric files: starts, widths, covariances, imported draws."""
+"""The one reader of users' numeric files: starts, widths, covariances, data, imported draws.
+
+It takes the forms that docs/config.md lists. Where a file could mean two things, it names them and stops.
+"""
 
 import csv
 import re
-import shlex
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import takewhile
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ptmpi.errors import InputError
-from ptmpi.model.names import MAX_PARAMETERS, suggestion
+from ptmpi.model.names import suggestion
 
 Line = tuple[int, str]
 Row = tuple[int, list[str]]
 
-# What a spreadsheet leaves of an empty row, a typist's rule under a header, or a Markdown fence.
-NO_CONTENT = re.compile(r"""[\s,;|"]*|[\s,;|:=+-]*[-=]{3}[\s,;|:=+-]*|```\w*\s*""")
-# A spreadsheet's error, such as #N/A, is a bad value and not a comment.
-COMMENT = re.compile(r'[ \t"]*#(?!N/A\b|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?)')
-FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]?\d)")
-# Numbers with a decimal comma and with a decimal point, their thousands perhaps in groups.
-WITH_COMMA = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?([eE][+-]?\d+)?")
-WITH_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, ']\d{3})+)(\.\d*)?([eE][+-]?\d+)?")
+# In order of preference. The space stands for any white space.
+SEPARATORS = ";|\t=, "
+# What a spreadsheet leaves of an empty row, or a rule under a header. A lone "" is pandas' missing value.
+EMPTY_ROW = re.compile(r'(?!""$)[\s,;|"]*|[\s|:+]*[-=]{3}[\s|:+=-]*')
+# A spreadsheet's error, such as #N/A, is a missing value and not a comment.
+COMMENT = re.compile(r'[\s"]*#(?!N/A\b|[A-Z/0]+[!?])')
+# By decimal mark. The other mark may group thousands.
+NUMBER = {
+    ".": re.compile(r"[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.I),
+    ",": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.I),
+}
+# A missing value, or a number with a slip in it. Neither must let a row pass for a title.
+BAD_VALUE = re.compile(r"#N/A|#[A-Z/0]+[!?]|<?NA>?|(?i:n/a|null|none)|[-?.]+|[-+.]?\d[\d., ]*\S?([+-]?\d+)?")
+
+
+class Columns(NamedTuple):
+    table: np.ndarray
+    # Those of the optional columns that the file has.
+    optional: dict[str, np.ndarray]
 
 
 def read_text(path: str | PathLike) -> str:
@@ -37,17 +49,22 @@ def read_text(path: str | PathLike) -> str:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
 
 
-def read_table(path: str | PathLike, names: Sequence[str] | None = None) -> np.ndarray:
-    """A 2-D array from `.npy`, or from text separated by commas, semicolons, tabs, bars or spaces.
+def read_table(path: str | PathLike, names: Sequence[str] | None = None, square: bool = False) -> np.ndarray:
+    """A 2-D array from `.npy` or text. Given `names`, a header or a column of labels picks the values, in that order.
 
-    Text may have `#` comments, empty rows, a title and a header. Given `names`, a header (which may be the last
-    comment above the numbers) or a first column of labels picks the values by name, in that order.
+    `square` says that a matrix is wanted, so that two lines such as 4,1 cannot be one column with decimal commas.
     """
+    return read_columns(path, names or (), square=square).table
+
+
+def read_columns(
+    path: str | PathLike, names: Sequence[str], optional: Sequence[str] = (), square: bool = False
+) -> Columns:
     if Path(path).suffix.lower() == ".npy":
-        return _read_binary(path)
-    lines = enumerate(read_text(path).split("\n"), 1)
+        return Columns(_read_binary(path), {})
+    lines = enumerate(read_text(path).replace("\N{MINUS SIGN}", "-").split("\n"), 1)
     try:
-        return _parse([(number, line) for number, line in lines if not NO_CONTENT.fullmatch(line)], names)
+        return _parse([line for line in lines if not EMPTY_ROW.fullmatch(line[1])], names, optional, square)
     except (InputError, csv.Error) as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -62,175 +79,190 @@ def _read_binary(path: str | PathLike) -> np.ndarray:
     return table
 
 
-def _parse(lines: list[Line], names: Sequence[str] | None) -> np.ndarray:
-    content = [(number, line) for number, line in lines if not COMMENT.match(line)]
+def _parse(lines: list[Line], names: Sequence[str], optional: Sequence[str], square: bool) -> Columns:
+    content = [line for line in lines if not COMMENT.match(line[1])]
     if not content:
         raise InputError("the file holds no numbers")
-    separator = _separator(_uncommented(content[-1][1]))
+    separator = _separator(content[-1][1])
+    last = _split(content[-1][1], separator)
+    if names and not _is_value(last[0]) and (table := _by_labels(lines, separator, names)) is not None:
+        return Columns(table, {})
 
-    def rows(part: list[Line]) -> Iterator[Row]:
-        return ((number, _split(_uncommented(line), separator)) for number, line in part)
+    body = content[_first_row(content, separator, len(last), names) :]
+    above = [text for _, text in lines[: lines.index(body[0])]]
+    header = _header(above, separator, len(last), names)
+    if not square and _is_one_column_with_commas(body, above, header, names):
+        separator = ";"
+    if header is None:
+        if not above:
+            _refuse_numbered_header(body, separator)
+        # A last column that has a heading and no values must not vanish.
+        headings = len(_split(above[-1], separator)) if above and separator != " " else 0
+        return Columns(_values(body, separator, headings if headings == body[0][1].count(separator) + 1 else None), {})
+    others = {_key(cell) for cell in header if cell not in names} - {_key(name) for name in names if name not in header}
+    found = [name for name in optional if _key(name) in others]
+    table = _values(body, separator, len(header), _match(header, [*names, *found], "column"))
+    return Columns(table[:, : len(names)].copy(), dict(zip(found, table[:, len(names) :].T, strict=True)))
 
-    if names is not None and (by_label := _labelled(rows(content[: 2 * MAX_PARAMETERS]), names)) is not None:
-        return by_label
-    first = _first_of_data(rows(content), names)
-    if first is None:
-        raise InputError(f"found no row of numbers; line {content[-1][0]} is {content[-1][1].strip()!r}")
-    *titles, top = rows(content[: first + 1])
-    columns = None
-    if names is not None and (header := _find_header(lines, titles, top, separator, names)):
-        columns = _match(header, names, "column")
+
+def _separator(last_line: str) -> str:
+    """That which gives the most numbers, and then the fewest other cells. The last line is past any title."""
+
+    def merit(separator: str) -> tuple[int, int]:
+        numeric = [_is_number(cell) for cell in _split(last_line, separator) if cell]
+        return sum(numeric), -len(numeric)
+
+    return max((separator for separator in SEPARATORS if separator in f"{last_line} "), key=merit)
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Without a final comment or final empty cells."""
+    text = re.sub(r"\s#\s.*", "", text)
+    if separator in " |":
+        text = " ".join(text.split()).removeprefix("|")
+    cells = [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
+    while len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    return cells or [""]
+
+
+def _is_number(cell: str) -> bool:
+    return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
+
+
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or bool(BAD_VALUE.fullmatch(cell))
+
+
+def _first_row(content: list[Line], separator: str, width: int, names: Sequence[str]) -> int:
+    """The line after a header of all the names, or else the first that holds values rather than words."""
+    for index, (_, text) in enumerate(content):
+        cells = _split(text, separator)
+        values = [_is_value(cell) for cell in cells if cell] or [True]
+        if names and {*map(_key, names)} <= {*map(_key, cells)} and len(cells) >= width:
+            if index + 1 < len(content):
+                return index + 1
+        elif values[0] or 2 * sum(values) >= len(values) or (any(values) and len(cells) == width):
+            return index
+    raise InputError(f"found no row of numbers; line {content[-1][0]} is {content[-1][1].strip()!r}")
+
+
+def _header(above: list[str], separator: str, width: int, names: Sequence[str]) -> list[str] | None:
+    """The nearest line that has one of the names, or else one that should have had them."""
+    keys, misfit = {*map(_key, names)}, None
+    for text in reversed(above if names else []):
+        bare = text.lstrip().removeprefix("#").lstrip(" ") if COMMENT.match(text) else text
+        # numpy.savetxt writes its header as given, whatever the delimiter.
+        for cells in _split(bare, separator), re.split(r"[\s,;]+", bare.strip()):
+            named = keys & {*map(_key, cells)}
+            if named and len(cells) == width:
+                return cells
+            misfit = misfit or (cells if named == keys else None)
+        if not misfit and not COMMENT.match(text) and len(cells := _split(text, separator)) == width > 1:
+            return cells
+    return misfit
+
+
+def _is_one_column_with_commas(
+    body: list[Line], above: list[str], header: list[str] | None, names: Sequence[str]
+) -> bool:
+    """Lines such as 1,5 may be one number or two. Raises unless the header or the number of names tells which."""
+    if not all(NUMBER[","].fullmatch(text.strip()) and "." not in text for _, text in body):
+        return False
+    if not (doubtful := [line for line in body if "," in line[1]]):
+        return False
+    if header is not None:
+        return len(header) == 1
+    # A header has no space after its comma where the rows have none, but a title does.
+    has_two_names = bool(above and re.fullmatch(r"[^,]+,[^\s,][^,]*", above[-1]))
+    if has_two_names or (len(names) == 2 and len(body) != 2):
+        return False
+    number, text = doubtful[0]
+    raise InputError(
+        f"line {number}: {text.strip()!r} may be one number with a decimal comma, or two. Write decimal points for "
+        "one column; for two, add a header or a space after the comma"
+    )
+
+
+def _refuse_numbered_header(body: list[Line], separator: str) -> None:
+    number, text = body[0]
+    cells = _split(text, separator)
+    labels = cells[1:] if cells[0] == "" else cells
+    if len(body) > 1 and labels == [*map(str, range(len(labels)))] and " " not in text.strip():
+        raise InputError(
+            f"line {number}: {text.strip()!r:.40} may be values, or the header that pandas writes by default. Delete "
+            "it if it is a header; if not, put a header or a comment above it"
+        )
+
+
+def _values(body: list[Line], separator: str, width: int | None, columns: list[int] | None = None) -> np.ndarray:
+    """`width` is the header's, and `columns` are those wanted of it."""
     # Long files of plain numbers, such as draws, are read many times faster so.
     with suppress(ValueError):
-        table = np.loadtxt([line for _, line in content[first:]], delimiter=separator, comments=None, ndmin=2)
-        return table if columns is None else table.take(columns, axis=1)
-    body = _rectangular(list(rows(content[first:])))
-    filled = [column for column in range(len(top[1])) if any(cells[column] for _, cells in body)]
-    return _numbers(body, columns or filled)
+        table = np.loadtxt([text for _, text in body], delimiter=separator.strip(" ") or None, comments=None, ndmin=2)
+        if width in (None, table.shape[1]):
+            return table if columns is None else table[:, columns]
+    rows = [(number, _split(text, separator)) for number, text in body]
+    standard = f"the header has {width} names" if width else f"line {rows[0][0]} has {len(rows[0][1])}"
+    width = width or len(rows[0][1])
+    for (number, cells), (_, text) in zip(rows, body, strict=True):
+        # Cells at the end may be empty, but not absent.
+        if len(cells) > width or (len(cells) < width and (separator == " " or text.count(separator) < width - 1)):
+            raise InputError(f"line {number} has {len(cells)} values, but {standard}")
+        cells += [""] * (width - len(cells))
+    return _numbers(rows, range(width) if columns is None else columns)
 
 
-def _first_of_data(rows: Iterable[Row], names: Sequence[str] | None) -> int | None:
-    """Below a header of all the names, one number is enough: the other columns may hold text."""
-    known, headed = {*map(_key, names or ())}, False
-    for index, (_, cells) in enumerate(rows):
-        if _is_data(cells, names) or (headed and any(_number(cell) is not None for cell in cells)):
-            return index
-        headed |= bool(known) and known <= {*map(_key, cells)}
-    return None
-
-
-def _find_header(
-    lines: list[Line], titles: list[Row], top: Row, separator: str | None, names: Sequence[str]
-) -> list[str] | None:
-    """Among the lines above the `top` row of numbers. `titles` are those of them that are not comments."""
-    width, known = len(top[1]), {_key(name) for name in names}
-    above = [line for _, line in takewhile(lambda line: line[0] < top[0], lines)]
-    headers = [_header(line, separator, width) for line in reversed(above)]
-    for cells in headers:
-        if len(cells) == width and known & {*map(_key, cells)}:
-            return cells
-    if titles and len(titles[-1][1]) == width > 1:
-        return titles[-1][1]
-    if misfit := next((cells for cells in headers if known <= {*map(_key, cells)}), None):
-        raise InputError(f"the header has {len(misfit)} names, but line {top[0]} has {width} values")
-    return None
-
-
-def _uncommented(line: str) -> str:
-    return re.sub(r"\s#\s.*", "", line)
-
-
-def _separator(last_line: str) -> str | None:
-    """Judged on the last line, which is past any title. None means spaces."""
-    line = re.sub(r'"[^"]*"', "0", last_line).strip()
-    for separator in ";|\t":
-        if separator in line and not (separator == "\t" and re.search(r",\s|\s,|[\d.] +[-+\d.]", line)):
-            return separator
-    # In "1,5 2,5" the commas are not separators.
-    return "," if "," in line and not re.search(r"\d +[-+]?\d", line) else None
-
-
-def _split(line: str, separator: str | None) -> list[str]:
-    if separator:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    elif '"' in line and line.count('"') % 2 == 0 and "'" not in line:
-        cells = shlex.split(line.replace("\\", "\\\\"))
-    else:
-        cells = line.split()
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _header(line: str, separator: str | None, width: int) -> list[str]:
-    text = line.lstrip().removeprefix("#").lstrip(" ") if COMMENT.match(line) else line
-    cells = _split(text, separator)
-    # numpy.savetxt writes its header as given, whatever the delimiter.
-    return cells if len(cells) == width else re.split(r"[\s,;]+", text.strip(" \t,;"))
-
-
-def _plain(cell: str) -> str:
-    return FORTRAN_EXPONENT.sub("e", unicodedata.normalize("NFKC", cell).replace("−", "-"))
-
-
-def _number(cell: str, mark: str = ".") -> float | None:
-    """`mark` is the decimal mark."""
-    text = _plain(cell)
-    if (WITH_POINT if mark == "." else WITH_COMMA).fullmatch(text):
-        text = re.sub(rf"[^\w+\-{mark}]", "", text).replace(",", ".")
-    elif "." in text:
-        return None
+def _numbers(rows: list[Row], columns: Sequence[int]) -> np.ndarray:
     with suppress(ValueError):
-        return float(text)
-    return None
+        return np.array([[float(cells[column]) for column in columns] for _, cells in rows])
+    cells = [(number, column, row[column]) for number, row in rows for column in columns]
+    mark = _decimal_mark(cells)
+    for number, column, cell in cells:
+        if not NUMBER[mark].fullmatch(cell):
+            fault = f"cannot read {cell!r} as a number with the decimal mark {mark!r}" if cell else "the cell is empty"
+            raise InputError(f"line {number}, column {column + 1}: {fault}")
+    grouping = "," if mark == "." else "."
+    return np.array([float(cell.replace(grouping, "").replace(",", ".")) for _, _, cell in cells]).reshape(
+        len(rows), -1
+    )
 
 
-def _decimal_mark(cells: list[tuple[int, str]]) -> str:
+def _decimal_mark(cells: list[tuple[int, int, str]]) -> str:
     """One cell that can be read in only one way settles it for the file."""
     doubtful = None
-    if any("," in cell for _, cell in cells):
-        for line, cell in cells:
-            with_point, with_comma = _number(cell, "."), _number(cell, ",")
-            if (with_point is None) != (with_comma is None):
-                return "," if with_point is None else "."
-            if "," in cell and with_point is not None:
-                doubtful = doubtful or f"line {line}: {cell!r} may be {with_comma:g} or {with_point:g}"
+    for number, _, cell in cells if any("," in cell for _, _, cell in cells) else []:
+        marks = [mark for mark, pattern in NUMBER.items() if pattern.fullmatch(cell)]
+        if len(marks) == 1:
+            return marks[0]
+        if marks and "," in cell:
+            doubtful = doubtful or f"line {number}: {cell!r} may be {cell.replace(',', '.')} or {cell.replace(',', '')}"
     if doubtful:
         raise InputError(f"{doubtful}; write it with a decimal point and no thousands separator")
     return "."
 
 
-def _is_data(cells: list[str], names: Sequence[str] | None) -> bool:
-    """A row that starts with a number, or is half numbers, is data: a slip in it must not pass for a title."""
-    if names is not None and set(names) <= set(cells):
-        return False
-    numeric = [
-        _number(cell) is not None or bool(re.fullmatch(r"[-+.]?\d[\d., ]*\S?", _plain(cell))) for cell in cells if cell
-    ]
-    return bool(numeric) and (numeric[0] or 2 * sum(numeric) >= len(numeric))
-
-
-def _rectangular(rows: list[Row]) -> list[Row]:
-    first, width = rows[0][0], len(rows[0][1])
-    for number, cells in rows:
-        if len(cells) != width:
-            raise InputError(f"line {number} has {len(cells)} values, but line {first} has {width}")
-    return rows
-
-
-def _numbers(rows: list[Row], columns: Sequence[int]) -> np.ndarray:
-    cells = [(line, row[column]) for line, row in rows for column in columns]
-    with suppress(ValueError):
-        return np.array([float(cell) for _, cell in cells]).reshape(len(rows), -1)
-    mark = _decimal_mark(cells)
-    values = [_number(cell, mark) for _, cell in cells]
-    if None in values:
-        line, cell = cells[values.index(None)]
-        raise InputError(f"line {line}: cannot read {cell!r} as a number with the decimal mark {mark!r}")
-    return np.array(values).reshape(len(rows), -1)
-
-
-def _labelled(split: Iterable[Row], names: Sequence[str]) -> np.ndarray | None:
-    """Rows that each start with a parameter's name: one value each gives a point; more give a matrix."""
-    known = {_key(name) for name in names}
-    rows = [(number, [cell for cell in cells if cell != "="]) for number, cells in split]
-    named = [(number, cells) for number, cells in rows if len(cells) > 1 and _key(cells[0]) in known]
-    sound = {_key(cells[0]) for _, cells in named if _is_data(cells[1:], names)}
-    if not sound:
+def _by_labels(lines: list[Line], separator: str, names: Sequence[str]) -> np.ndarray | None:
+    """Rows that each start with a name: one value each gives a point, and one for each name a matrix."""
+    keys = {*map(_key, names)}
+    rows = [(number, _split(text, separator)) for number, text in lines if not COMMENT.match(text)]
+    rows = [(number, cells) for number, cells in rows if cells[1:] and _key(cells[0]) in keys and _is_value(cells[1])]
+    if not rows:
         return None
-    # A name's only row is its data, even with a slip in it.
-    labelled = [row for row in named if _key(row[1][0]) not in sound or _is_data(row[1][1:], names)]
-    order = _match([cells[0] for _, cells in _rectangular(labelled)], names, "row")
-    width = len(labelled[0][1])
-    columns: Sequence[int] = range(1, width)
-    above = [cells for number, cells in rows if number < labelled[0][0]]
-    if width > 2 and above and known & {*map(_key, above[-1])}:
-        columns = [1 + column for column in _match(above[-1][1 - width :], names, "column")]
-    elif width == 1 + len(names) > 2:
-        columns = [1 + row for row in order]
-    table = _numbers([labelled[row] for row in order], columns)
-    return table.T.copy() if width == 2 else table
+    order = _match([cells[0] for _, cells in rows], names, "row of numbers")
+    width = len(rows[0][1]) - 1
+    for number, cells in rows:
+        if len(cells) - 1 != width or width not in (1, len(rows)):
+            raise InputError(
+                f"line {number} has {len(cells) - 1} values; expected 1 in each row, or {len(rows)} in each"
+            )
+    if width == 1:
+        return _numbers([rows[row] for row in order], [1]).T.copy()
+    above = [text for number, text in lines if number < rows[0][0]]
+    # The header may have no cell above the labels.
+    header = _header(above, separator, width + 1, names) or _header(above, separator, width, names)
+    columns = _match(header[-width:], names, "column") if header else order
+    return _numbers([rows[row] for row in order], [1 + column for column in columns])
 
 
 def _key(name: str) -> str:
@@ -248,7 +280,7 @@ def _match(labels: list[str], names: Sequence[str], what: str) -> list[int]:
     for name in names:
         found = exact.get(name) or loose.pop(_key(name), [])
         if len(found) > 1:
-            raise InputError(f"{len(found)} {what}s are named {name!r}")
+            raise InputError(f"more than one {what} is named {name!r}")
         if not found:
             others = [label for label in labels if label not in taken]
             raise InputError(f"no {what} is named {name!r}" + (f"; {suggestion(name, others)}" if others else ""))

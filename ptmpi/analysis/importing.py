@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from ptmpi.model.bounds import is_labelled
 from ptmpi.model.names import named_point
 from ptmpi.storage import StoredRun, memory_run
 from ptmpi.storage.info import RunInfo, model_fields
+from ptmpi.tables import read_columns
 
 if TYPE_CHECKING:
     from ptmpi.model import Model
@@ -96,17 +96,9 @@ def _read(source: Any, model: Model) -> np.ndarray:
 
 
 def _read_file(path: str | PathLike, model: Model) -> np.ndarray:
-    from ptmpi.tables import read_table
-
-    draws = read_table(path, model.names)
+    draws, columns = read_columns(path, model.names, GROUPING)
     if draws.shape[1] != model.ndim:
         raise InputError(f"{path} has {draws.shape[1]} unnamed columns, but the model has {model.ndim} parameters")
-
-    columns = {}
-    for name in (name for name in GROUPING if name not in model.names):
-        with suppress(InputError):
-            if (table := read_table(path, [*model.names, name])).shape[1] > model.ndim:
-                columns[name] = table[:, -1]
     return _grouped(draws, columns, str(path))
 
 

@@ -23,7 +23,7 @@ class Given:
     def table(self, model: Model, what: str) -> np.ndarray:
         source = self._source
         if isinstance(source, str | PathLike):
-            source = read_table(Path(source), model.names)
+            source = read_table(Path(source), model.names, square=what == "covariance")
         elif hasattr(source, "iterrows") and is_labelled(source):
             rows = {label: read_point(row, model.names, what) for label, row in source.iterrows()}
             # Rows without labels are in the order of the columns.
@@ -70,7 +70,7 @@ class Given:
         if not isinstance(self._source, str | PathLike):
             return matrix
         with suppress(InputError, KeyError):
-            as_written = read_table(Path(self._source))
+            as_written = read_table(Path(self._source), square=True)
             place = {column.tobytes(): index for index, column in enumerate(as_written.T)}
             order = [place[column.tobytes()] for column in matrix.T]
             if as_written.shape == matrix.shape:

@@ -134,7 +134,7 @@ def test_other_forms_of_prior(read, entries, log_prior, log_likelihood):
     ],
 )
 def test_columns_that_cannot_be_picked_are_refused(read, tmp_path, keys, message):
-    (tmp_path / "data.csv").write_text("2,3\n")
+    (tmp_path / "data.csv").write_text("2.5,3\n")
     with pytest.raises(InputError, match=message):
         read(CONFIG, f'model.args=[{{ table = "data.csv", {keys} }}]')
 
