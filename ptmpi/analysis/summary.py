@@ -89,7 +89,9 @@ def notes(result: Result) -> list[str]:
         found.append(f"The likelihood was NaN at {info.nan_evaluations:,} points{where}. They were rejected.")
     if result.selection.chain:
         beta = info.betas[result.selection.chain]
-        found.append(f"These are the draws of chain {result.selection.chain}, at β = {beta:.3g}, not of the posterior.")
+        found.append(
+            f"These are the draws of chain {result.selection.chain}, at beta = {beta:.3g}, not of the posterior."
+        )
     for each in result.default_evidence.estimates:
         if each.warning:
             advice = "Warm-up may have missed a mode or a tail: compare another seed, or give a larger budget."
@@ -204,7 +206,7 @@ def _chains(result: Result) -> Section:
         [str(chain), f"{beta:.3g}", *(number(rates[chain], ".2f") for rates in columns.values())]
         for chain, beta in enumerate(result.betas)
     ]
-    return Section("Chains", lines, Table(["chain", "β", *columns], rows))
+    return Section("Chains", lines, Table(["chain", "beta", *columns], rows))
 
 
 def _run(result: Result) -> Section:

@@ -181,7 +181,7 @@ def _hot_chain_faults(selection: Selection) -> list[Fault]:
         if not np.isfinite(values).all() or drifts(values):
             return [
                 (
-                    f"The hot chains have not settled: the log likelihood of chain {chain} (β = {betas[chain]:.3g}) "
+                    f"The hot chains have not settled: the log likelihood of chain {chain} (beta = {betas[chain]:.3g}) "
                     "drifts or is stuck. Run longer; if they are running away, check that the prior is proper.",
                     DEFAULT_GROWTH,
                 )

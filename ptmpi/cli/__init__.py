@@ -1,12 +1,12 @@
 """The `ptmpi` command. Only the chosen command's modules are imported, and only `run` and `check` start MPI."""
 
-import io
 import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 
 from ptmpi.cli.arguments import make_parser
+from ptmpi.cli.console import spell_out_missing_letters
 from ptmpi.errors import EXIT_FAILED, InputError, RunError
 from ptmpi.ranks.reports import describe, say
 
@@ -14,10 +14,8 @@ EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    spell_out_missing_letters()
     arguments = vars(make_parser().parse_args(argv))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A batch job's locale may lack β or ±.
-        sys.stdout.reconfigure(errors="replace")
     command = pkgutil.resolve_name(f"ptmpi.cli.{arguments.pop('command')}")
     try:
         code = command(**arguments) or 0

@@ -76,7 +76,7 @@ def test_subsets():
     part = result.subset(warmup=5, thin=2, replicas=[2, 0])
     assert np.array_equal(part["x"], x[[2, 0], :2, 5::2].reshape(2, -1))
     assert np.array_equal(part.subset(warmup=1, replicas=0, chain=2)["x"], x[[2], 3, 7::2])
-    assert "chain 2, at β = 0.1" in result.subset(chain=2).summary()
+    assert "chain 2, at beta = 0.1" in result.subset(chain=2).summary()
     for bad in ({"warmup": 20}, {"warmup": 0.5}, {"thin": 0}, {"replicas": [3]}, {"replicas": [1, 1]}, {"chain": 3}):
         with pytest.raises(InputError):
             result.subset(**bad)

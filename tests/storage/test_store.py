@@ -1,5 +1,7 @@
 import pickle
 import shutil
+import sys
+from pathlib import Path
 from urllib.parse import unquote
 
 import h5py
@@ -207,7 +209,7 @@ def test_another_programs_file_is_never_overwritten(folder, name):
     (folder / "logs").mkdir(parents=True)
     h5py.File(folder / name, "w").close()
     before = contents(folder)
-    with pytest.raises(InputError, match=name):
+    with pytest.raises(InputError, match=Path(name).name):
         open_store(folder, Ranks(), overwrite=True)
     assert contents(folder) == before
 
@@ -243,7 +245,7 @@ def test_logs_keep_every_bit(folder):
     assert log.header == {"components": 1, "dimension": 2, "beta": 0.5, "width_factor": 2, "weighting_factor": 1}
     assert np.array_equal(np.loadtxt(log.path), rows[1], equal_nan=True)
     whole = log.path.read_text()
-    log.path.write_text(whole + "12 half a li")
+    log.path.write_text(whole + "12 half a li", newline="\n")
     assert log.text_from() == (whole, len(whole))
     for count in (1, 300, 1000):
         assert np.array_equal(log.tail(count), rows[1, -count:], equal_nan=True)
@@ -253,7 +255,7 @@ def test_a_run_goes_on_when_its_logs_were_deleted_or_cut(folder):
     write_run(folder, make_info(), [0, 10], finish=False)
     first, second, _ = (log.path for log in chain_logs(folder))
     first.unlink()
-    second.write_text(second.read_text()[:-5])
+    second.write_bytes(second.read_bytes()[:-5])
     write_run(folder, make_info(), [10, 12])
     assert [np.loadtxt(log.path)[:, 0].tolist() for log in chain_logs(folder)] == [
         [10, 11],
@@ -263,7 +265,7 @@ def test_a_run_goes_on_when_its_logs_were_deleted_or_cut(folder):
 
 
 def test_any_text_can_name_a_parameter_or_a_folder(tmp_path):
-    folder = tmp_path / "my [fit] *%s"
+    folder = tmp_path / ("my [fit] θ%s" if sys.platform == "win32" else "my [fit] *%s")
     write_run(folder, make_info(parameters=AWKWARD_NAMES, keep_hot=True), [0, 4])
     assert_holds(open_run(folder), 4)
     log = chain_logs(folder)[0]

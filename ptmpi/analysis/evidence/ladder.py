@@ -58,7 +58,7 @@ def _quadrature_weights(betas: np.ndarray, spreads: np.ndarray) -> np.ndarray:
 def _ladder(selection: Selection) -> tuple[np.ndarray, np.ndarray]:
     info = selection.info
     if info.betas[-1] != 0 or PRIOR_MOVE not in info.move_attempts:
-        raise NoEvidence("no chain draws from the prior (β = 0)")
+        raise NoEvidence("no chain draws from the prior (beta = 0)")
     if len(selection.scans) < MIN_SCANS:
         raise NoEvidence("the run has too few scans")
     log_likelihood = selection.ladder_thinned(MAX_VALUES).ladder_log_likelihood()
