@@ -10,6 +10,8 @@ from ptmpi.model.names import named_point
 
 # A difference in the log likelihood that is too small to matter, and the rounding of single precision.
 HARMLESS_NATS, ROUNDING = 0.3, 1e-5
+# More than a solver that fails now and then gives at one point.
+FAILURES_IN_A_ROW = 100
 # Only about 90 floats lie this close below 1.
 CUBE_RIM = 1e-14
 
@@ -30,7 +32,10 @@ def _check_alone(cold: Points, setup: Setup) -> None:
     in_batch, alone = walker.log_likelihood[0], setup.evaluate(walker.x).log_likelihood[0]
     # A solver that shares its steps across the batch may differ a little. A noisy likelihood differs from itself.
     allowed = HARMLESS_NATS + cold.log_likelihood.std() + ROUNDING * abs(in_batch)
-    if abs(alone - in_batch) > allowed and setup.evaluate(walker.x).log_likelihood[0] == alone:
+    repeats = (
+        setup.evaluate(walker.x).log_likelihood[0] for _ in range(1 if np.isfinite(alone) else FAILURES_IN_A_ROW)
+    )
+    if abs(alone - in_batch) > allowed and all(value == alone for value in repeats):
         point = named_point(setup.model.names, setup.model.to_parameters(walker.x)[0])
         raise InputError(
             f"the log likelihood of a point depends on the others in its batch: at {point} it was {in_batch:.6g} "

@@ -26,6 +26,8 @@ LARGEST_KICK = 3.0
 DURATIONS = 0.6, 2.0
 # A start on a bound has no unbounded coordinate, and is taken to lie this far inside, in units of the prior's spread.
 NUDGE = 1e-6
+# For the gradient at a point whose likelihood is known to be finite, where a solver fails now and then.
+GRADIENT_TRIES = 3
 
 
 @dataclass(eq=False)
@@ -33,6 +35,11 @@ class Hamiltonian(Kernel):
     """Each chain has a step `size` and a `root` of its covariance in unbounded coordinates. Integers stay in place.
 
     With many parameters a root is only widths: along the parameters, or along the rows of a `basis` that all share.
+
+    A walker's log likelihood changes only when a move is accepted, which keeps a `noisy` one exact (Andrieu & Roberts
+    2009). Other moves leave no gradient, so a trajectory may start from one whose noise is not that of the walker's
+    value. To be reversible it must then end on such a gradient too, which costs one more call. The likelihood counts
+    as noisy until a round of warm-up has shown that it is not.
     """
 
     most_leaps: int | None = None
@@ -49,7 +56,7 @@ class Hamiltonian(Kernel):
 
     def prepare(self, setup: Setup) -> None:
         # `reach` is the cold chain's longest standard deviation, in units of its root.
-        self.state.update(prior_spread=setup.prior_spread, reach=1.0, basis=np.empty(0))
+        self.state.update(prior_spread=setup.prior_spread, reach=1.0, basis=np.empty(0), noisy=True)
         ndim, prior_widths = setup.model.ndim, centre_and_spread(self.unbounded(setup.prior_draws))[1]
         roots = (self._first_root(setup, beta, prior_widths) for beta in setup.betas)
         self.state["size"] = np.full(len(setup.betas), ndim**-0.25)
@@ -83,28 +90,29 @@ class Hamiltonian(Kernel):
         return self.space.forward(x + inward * NUDGE * self.state["prior_spread"] if inward.any() else x)[0]
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
-        target.complete(walkers, walkers.active & np.isnan(walkers.gradient[:, 0]), gradient=True)
+        _fetch_gradients(walkers, walkers.active & np.isnan(walkers.gradient[:, 0]), target)
         size, leaps = self._plan(walkers)
         v, momentum = self.unbounded(walkers.x), walkers.random.normal("momentum", walkers.ndim)
-        going = walkers.active.copy()
+        start = self._energy(walkers, walkers, v, momentum)
+        end, going, arrived = target.points(walkers.table.copy()), walkers.active.copy(), np.zeros(len(walkers), bool)
         kick = self._half_kick(walkers, walkers, v, size, going)
-        start = self._energy(walkers, walkers, self.space.backward(v)[1], momentum)
-        end, log_ratio = target.points(walkers.table.copy()), np.full(len(walkers), -np.inf)
 
         for leap in range(1, self._most_leaps + 1):
-            momentum += kick
-            v = v + size * self._continuous * self._times_root(walkers, momentum, transposed=False)
-            x, log_jacobian = self.space.backward(v)
-            points = target.evaluate(x, going, gradient=True)
+            np.add(momentum, kick, out=momentum, where=going[:, None])
+            drift = size * self._continuous * self._times_root(walkers, momentum, transposed=False)
+            np.add(v, drift, out=v, where=going[:, None])
+            points = target.evaluate(self.space.backward(v)[0], going, gradient=True)
             going &= points.feasible
-            kick = self._half_kick(walkers, points, v, size, going)
-            momentum += kick
-            if len(arrived := np.flatnonzero(going & (leaps == leap))):
-                log_ratio[arrived] = (start - self._energy(walkers, points, log_jacobian, momentum))[arrived]
-                end.table[arrived], going[arrived] = points.table[arrived], False
+            if len(rows := np.flatnonzero(going & (leaps == leap))):
+                end.table[rows], going[rows], arrived[rows] = points.table[rows], False, True
             if not going.any():
                 break
-        return accept(walkers, end, log_ratio)
+            kick = 2 * self._half_kick(walkers, points, v, size, going)
+
+        if self.state["noisy"]:
+            _fetch_gradients(end, arrived, target)
+        momentum += self._half_kick(walkers, end, v, size, arrived)
+        return accept(walkers, end, np.where(arrived, start - self._energy(walkers, end, v, momentum), -np.inf))
 
     def _plan(self, walkers: Walkers) -> tuple[np.ndarray, np.ndarray | int]:
         """Each walker's step size and number of leaps. A few steps are far shorter, for where the posterior narrows."""
@@ -125,9 +133,8 @@ class Hamiltonian(Kernel):
         strength = np.sqrt((force * force).sum(axis=1, keepdims=True))
         return force * np.minimum(size / 2, self._largest_kick / strength)
 
-    @staticmethod
-    def _energy(walkers: Walkers, points: Points, log_jacobian: np.ndarray | float, momentum: np.ndarray) -> np.ndarray:
-        return (momentum * momentum).sum(axis=1) / 2 - points.log_density(walkers.beta) + log_jacobian
+    def _energy(self, walkers: Walkers, points: Points, v: np.ndarray, momentum: np.ndarray) -> np.ndarray:
+        return (momentum * momentum).sum(axis=1) / 2 - points.log_density(walkers.beta) + self.space.backward(v)[1]
 
     def _times_root(self, walkers: Walkers, vectors: np.ndarray, transposed: bool) -> np.ndarray:
         root, basis = self.state["root"], self.state["basis"]
@@ -148,3 +155,13 @@ class Hamiltonian(Kernel):
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         log_width = np.log(self.state["size"]) + [np.log(widths_of(root)).mean() for root in self.state["root"]]
         return np.exp(log_width - log_width[0])
+
+
+def _fetch_gradients(points: Points, wanted: np.ndarray, target: Target) -> None:
+    """From new calls, whose values are thrown away. Where all tries fail, the gradient is 0."""
+    for _ in range(GRADIENT_TRIES):
+        if not wanted.any():
+            return
+        fresh = target.evaluate(points.x, wanted, gradient=True)
+        points.gradient[wanted] = np.where(fresh.feasible[wanted, None], fresh.gradient[wanted], 0)
+        wanted = wanted & ~fresh.feasible

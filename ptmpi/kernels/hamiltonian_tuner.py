@@ -18,6 +18,8 @@ STEADY_CHANGE = 2.0
 # For walkers that are still on their way in.
 MOST_ROUNDS_TO_WAIT = 12
 LEAST_SHARE, MOST_SHARE = 0.02, 0.7
+# After each round, so many of its draws are evaluated again. A likelihood is noisy if one changes by this much.
+REPEATED_DRAWS, NOISE_NATS = 8, 0.01
 
 
 @dataclass(eq=False)
@@ -30,7 +32,7 @@ class HamiltonianTuner(Tuner):
     every_scan = True
 
     def prepare(self, setup: Setup) -> None:
-        self.state.update(steps=0, settled=False)
+        self.state.update(steps=0, settled=False, seen_noise=False)
 
     def after_scan(self, scan: ScanReport) -> None:
         if (excess := excess_acceptance(scan, self.kernel.first_move, self.acceptance)) is not None:
@@ -40,6 +42,7 @@ class HamiltonianTuner(Tuner):
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, scouts = self.kernel.state, self.kernel.scouts
+        state["noisy"] = self.state["seen_noise"] = self.state["seen_noise"] or _is_noisy(chain_draws(report, 0), setup)
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
         to_basis = whitened(np.eye(setup.model.ndim), state["basis"] * state["units"]) if state["basis"].size else None
         for chain, old in enumerate(state["root"]):
@@ -65,6 +68,11 @@ class HamiltonianTuner(Tuner):
     @property
     def settled(self) -> bool:
         return self.state["settled"]
+
+
+def _is_noisy(draws: Points, setup: Setup) -> bool:
+    draws = draws[np.linspace(0, len(draws) - 1, REPEATED_DRAWS).astype(int)]
+    return not np.allclose(setup.evaluate(draws.x).log_likelihood, draws.log_likelihood, rtol=1e-9, atol=NOISE_NATS)
 
 
 def _arrived(draws: Points, beta: float) -> np.ndarray:
