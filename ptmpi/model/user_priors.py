@@ -16,6 +16,8 @@ from ptmpi.model.space import Space, central_difference
 TRIAL_DRAWS = 64
 HALVINGS = 60
 SWEEPS = 3
+# In units of the prior's spread: room for single precision, or for a solver that starts from its last answer.
+REPEAT_TOLERANCE = 1e-4
 
 
 class Prior:
@@ -130,10 +132,24 @@ class Cube(Space):
         self.vectorized = convention.vectorized
         self._transform = UserFunction("prior transform", transform, on_cube, Columns(d))
         self._inverse = inverse and UserFunction("inverse transform", inverse, convention, Columns(d))
-        trial = self._transform(self.draw(TRIAL_DRAWS, np.random.default_rng(0)))
+        trial = self._transform(u := self.draw(TRIAL_DRAWS, np.random.default_rng(0)))
         if (bad := ~np.isfinite(trial).all(axis=1)).any():
             raise InputError(f"the prior transform gave {named_point(self.names, trial[bad.argmax()])}")
         self._spread = _spread(trial)
+        self._check_repeats(u, trial)
+
+    def _check_repeats(self, u: np.ndarray, first: np.ndarray) -> None:
+        """Otherwise a stored draw is not the point that the likelihood saw, and the draws follow the prior."""
+        # In another order, which also exposes a transform that seeds its own generator afresh in each call.
+        again = self._transform(u[::-1])[::-1]
+        same = np.abs(again - first) <= REPEAT_TOLERANCE * (self._spread + REPEAT_TOLERANCE * np.abs(first))
+        if not same.all():
+            row, column = np.argwhere(~same)[0]
+            raise InputError(
+                f"the prior transform gave {self.names[column]}={first[row, column]:.6g} and then "
+                f"{again[row, column]:.6g} for the same point u of the unit cube. It must be a fixed function of "
+                "that point, such as a distribution's ppf(u), and must not draw random numbers of its own"
+            )
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         return np.where(self._inside(x), 0.0, -np.inf)

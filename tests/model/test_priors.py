@@ -312,3 +312,19 @@ def test_other_forms_of_bounds_and_scale():
 def test_bad_log_posteriors_are_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         Model.from_log_posterior(np.sum, **arguments)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_cube_transform_that_draws_its_own_random_numbers_is_refused(vectorized):
+    rng = np.random.default_rng(0)
+
+    def one_column_random(u):
+        return np.stack([u[..., 0], rng.normal(1e6, 1, u.shape[:-1])], axis=-1)
+
+    def in_place(u):
+        u *= 10
+        return u
+
+    with pytest.raises(InputError, match=r"gave b=.* for the same point"):
+        Prior.from_unit_cube(one_column_random, ["a", "b"], vectorized=vectorized)
+    Prior.from_unit_cube(in_place, ["a", "b"], vectorized=vectorized)
