@@ -110,6 +110,56 @@ def test_surmise_lmc_repeats_with_its_generator(function):
     assert_normal(out["theta"])
 
 
+def with_a_fixed_parameter(theta, return_grad=True):
+    values, gradient = logpost(theta[:, [0, 2]] + theta[:, 1:2] - 0.3)
+    return (values, np.insert(gradient, 1, gradient.sum(axis=1), axis=1)) if return_grad else values
+
+
+def call_with_a_fixed_parameter(sampler, **specification):
+    rng = np.random.default_rng(1)
+
+    def draw(n):
+        return np.insert(rng.normal(MEAN, 2 * SD, (n, 2)), 1, 0.3, axis=1)
+
+    return sampler(with_a_fixed_parameter, draw, rng, {"theta0": None, "verbose": False} | specification)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "settings"),
+    [
+        (surmise.sample_with_metropolis_hastings, {"nBurnSamples": 100, "stepType": "normal", "stepParam": None}),
+        (surmise.sample_with_LMC, {}),
+        (surmise.sample_with_PTLMC, {"nChains": 2, "samplesPerChain": 750, "nTemperatures": 2, "maxTemperature": 5}),
+    ],
+)
+def test_surmise_holds_a_parameter_that_the_draws_hold(sampler, settings):
+    theta = call_with_a_fixed_parameter(sampler, nSamples=1500, **settings)["theta"]
+    assert (theta[:, 1] == 0.3).all()
+    assert_normal(theta[:, [0, 2]])
+
+
+@pytest.mark.parametrize(("burn_in", "samples"), [(0, 1), (0, 2), (0, 500), (1, 500), (7, 500)])
+@pytest.mark.parametrize("widths", [[0.9, 0, -50], [0, 0.4, 0], 0.0])
+def test_no_burn_in_and_steps_of_zero_mean_what_they_do_in_surmise(burn_in, samples, widths):
+    theirs = pytest.importorskip("surmise.utilitiesmethods.metropolis_hastings").sampler
+    start = np.array([[1.0, 0.25, -200.0]])
+    settings = {
+        "theta0": start,
+        "nSamples": samples,
+        "nBurnSamples": burn_in,
+        "stepType": "normal",
+        "stepParam": widths,
+    }
+    ours, wanted = (
+        call_with_a_fixed_parameter(f, **settings) for f in (surmise.sample_with_metropolis_hastings, theirs)
+    )
+    assert {key: np.shape(value) for key, value in ours.items()} == {k: np.shape(v) for k, v in wanted.items()}
+    assert burn_in or (ours["theta"][0] == start).all()
+    if samples != 2:
+        assert np.array_equal((ours["theta"] == start).all(axis=0), (wanted["theta"] == start).all(axis=0))
+        assert ours["acc_rate"] == pytest.approx(wanted["acc_rate"], abs=0.12)
+
+
 def test_surmise_ptlmc_weighs_two_modes():
     def two_modes(theta):
         near, far = (-target(theta + np.array([shift, 0])) for shift in (0, 4))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from inspect import Parameter, signature
 from typing import Annotated, Any, Literal, TypeVar
@@ -17,7 +18,7 @@ from ptmpi.interop.errors import renamed_errors
 from ptmpi.model import Model
 from ptmpi.sampling import sample
 from ptmpi.search.terrain import centre_and_spread
-from ptmpi.validation import Count, Options, Real, validate
+from ptmpi.validation import Count, Options, Real, Whole, validate
 
 POOL_SIZE = 1000
 LMC_REPLICAS = 4
@@ -33,7 +34,7 @@ class Specification(Options):
 
 
 class WalkSpecification(Specification):
-    nBurnSamples: Count
+    nBurnSamples: Annotated[Whole, Field(ge=0)]
     stepType: Literal["normal", "uniform"]
     stepParam: Any = None
 
@@ -66,14 +67,26 @@ def sample_with_metropolis_hastings(
             raise InputError(f"the log posterior is not finite at any of {len(pool):,} draws from draw_func")
     else:
         start = np.ravel(spec.theta0)
-    widths = pool.std(axis=0) if spec.stepParam is None else spec.stepParam
-    with renamed_errors({"stepParam": "widths", "theta0": "start"}):
-        sampler = samplers.rwmh(widths=widths, step=spec.stepType)
-        # The start counts as the first sample of the burn-in.
-        run = {"start": start, "replicas": 1, "warmup": spec.nBurnSamples - 1, "draws": spec.nSamples}
-        result = _run(_Pooled.of(log_posterior, pool), sampler, scipy_stats_rng, spec, **run)
-    candidates = np.array([np.asarray(value).item() for value in offered[1 - spec.nBurnSamples - spec.nSamples :]])
-    return {"theta": result.draws[0], "acc_rate": float(result.acceptance[0]), "lpostlist": candidates}
+    if start.shape != pool.shape[1:]:
+        raise InputError(f"theta0 has {start.size} values, and the draws of draw_func have {pool.shape[1]} columns")
+    widths = pool.std(axis=0) * _varies(pool) if spec.stepParam is None else _step_widths(spec.stepParam, len(start))
+    held = _Held(start, widths != 0)
+    # The start is the first sample, and an accepted one. It belongs to the burn-in, if there is one.
+    burn_in, steps = max(spec.nBurnSamples - 1, 0), spec.nSamples - (spec.nBurnSamples == 0)
+    if steps and held.free.any():
+        with renamed_errors({"stepParam": "widths", "theta0": "start"}):
+            sampler = samplers.rwmh(widths=widths[held.free], step=spec.stepType)
+            # A parameter that draw_func holds fixed may still be given steps.
+            spread = np.where(_varies(pool), centre_and_spread(pool)[1], widths)
+            model = _Pooled.of(held.restricted(log_posterior), pool[:, held.free], spread[held.free])
+            run = {"start": start[held.free], "replicas": 1, "warmup": burn_in, "draws": steps}
+            result = _run(model, sampler, scipy_stats_rng, spec, **run)
+        theta, rate, offered = held.whole(result.draws[0]), float(result.acceptance[0]), offered[-burn_in - steps :]
+    else:
+        theta, rate, offered = np.tile(start, (steps, 1)), 1.0, [log_posterior(start)] * (burn_in + steps)
+    if steps < spec.nSamples:
+        theta, rate = np.vstack([start, theta]), (1 + rate * steps) / spec.nSamples
+    return {"theta": theta, "acc_rate": rate, "lpostlist": np.array([np.asarray(value).item() for value in offered])}
 
 
 def sample_with_LMC(
@@ -81,11 +94,11 @@ def sample_with_LMC(
 ) -> dict[str, Any]:
     """Langevin moves, or a random walk if there is no gradient. Returns `theta` and `logpost`."""
     spec = _read(Specification, specification, scipy_stats_rng)
-    model = _model_for_langevin(logpost_func, draw_func, spec)
+    model, held = _model_for_langevin(logpost_func, draw_func, spec)
     # So that the rows are not far from independent, as surmise's picks from its chains are meant to be.
     thin = 2 + round(np.cbrt(model.ndim)) if model.has_gradient else 2 * model.ndim
     run = {"replicas": LMC_REPLICAS, "draws": -(-spec.nSamples // LMC_REPLICAS), "thin": thin}
-    return _evenly(_run(model, samplers.lmc(cold_walkers=16), scipy_stats_rng, spec, **run), spec.nSamples)
+    return _evenly(_run(model, samplers.lmc(cold_walkers=16), scipy_stats_rng, spec, **run), spec.nSamples, held)
 
 
 def sample_with_PTLMC(
@@ -95,12 +108,13 @@ def sample_with_PTLMC(
     spec = _read(LadderSpecification, specification, scipy_stats_rng)
     if spec.nSamples > (draws := spec.nChains * spec.samplesPerChain):
         raise InputError(f"nSamples = {spec.nSamples:,} is more than nChains × samplesPerChain = {draws:,}")
-    model = _model_for_langevin(logpost_func, draw_func, spec)
+    model, held = _model_for_langevin(logpost_func, draw_func, spec)
     with renamed_errors({"nTemperatures": "hot_chains"}):
         ladder = {"hot_chains": spec.nTemperatures, "max_temperature": spec.maxTemperature}
         sampler = samplers.ptlmc(cold_walkers=spec.nChains, **ladder)
     result = _run(model, sampler, scipy_stats_rng, spec, replicas=1, draws=draws)
-    return _evenly(result, spec.nSamples) | {"theta_from_chain": result.draws.reshape(spec.nChains, -1, model.ndim)}
+    by_chain = held.whole(result.draws.reshape(spec.nChains, -1, model.ndim))
+    return _evenly(result, spec.nSamples, held) | {"theta_from_chain": by_chain}
 
 
 @contextmanager
@@ -113,17 +127,38 @@ def in_calibrators() -> Iterator[None]:
         yield
 
 
+@dataclass(frozen=True)
+class _Held:
+    """Only the `free` parameters are sampled. The others keep their values in `theta`."""
+
+    theta: np.ndarray
+    free: np.ndarray
+
+    def whole(self, x: np.ndarray) -> np.ndarray:
+        theta = np.tile(self.theta, (*x.shape[:-1], 1)).astype(float)
+        theta[..., self.free] = x
+        return theta
+
+    def restricted(self, logpost_func: Callable) -> Callable:
+        """The same function of the free parameters alone, and so is its gradient if it returns one."""
+        if self.free.all():
+            return logpost_func
+
+        def log_posterior(x: np.ndarray) -> Any:
+            found = logpost_func(theta := self.whole(x))
+            return (found[0], np.reshape(found[1], theta.shape)[..., self.free]) if isinstance(found, tuple) else found
+
+        return log_posterior
+
+
 class _Pooled(Model):
     """Starts come from surmise's draws. No chain is hot enough to need exact draws from the reference."""
 
     pool: np.ndarray
 
     @classmethod
-    def of(cls, log_posterior: Callable, pool: np.ndarray, **options: Any) -> Model:
-        centre, spread = centre_and_spread(pool)
-        if (np.ptp(pool, axis=0) == 0).any():
-            raise InputError("every parameter must vary among the rows of theta0 and the draws of draw_func")
-        model: Any = cls.from_log_posterior(log_posterior, start=centre, scale=spread, **options)
+    def of(cls, log_posterior: Callable, pool: np.ndarray, spread: np.ndarray, **options: Any) -> Model:
+        model: Any = cls.from_log_posterior(log_posterior, start=centre_and_spread(pool)[0], scale=spread, **options)
         model.pool, model.start = pool, None
         return model
 
@@ -146,6 +181,18 @@ def _rows(values: Any, what: str) -> np.ndarray:
     return rows
 
 
+def _varies(pool: np.ndarray) -> np.ndarray:
+    return np.ptp(pool, axis=0) > 0
+
+
+def _step_widths(given: Any, ndim: int) -> np.ndarray:
+    """Steps are symmetric, so a width's sign does not matter."""
+    try:
+        return np.abs(np.broadcast_to(np.ravel(np.asarray(given, float)), ndim))
+    except (TypeError, ValueError):
+        raise InputError(f"stepParam must be one number, or one for each of {ndim} parameters, not {given!r}") from None
+
+
 def _values_only(logpost_func: Callable) -> Callable:
     takes = signature(logpost_func).parameters
     optional = "return_grad" in takes or any(each.kind is Parameter.VAR_KEYWORD for each in takes.values())
@@ -157,7 +204,7 @@ def _values_only(logpost_func: Callable) -> Callable:
     return log_posterior
 
 
-def _model_for_langevin(logpost_func: Callable, draw_func: Draw, spec: Specification) -> Model:
+def _model_for_langevin(logpost_func: Callable, draw_func: Draw, spec: Specification) -> tuple[Model, _Held]:
     pool = _rows(draw_func(POOL_SIZE), "draw_func")
     if spec.theta0 is not None:
         given = _rows(spec.theta0, "theta0")
@@ -165,15 +212,20 @@ def _model_for_langevin(logpost_func: Callable, draw_func: Draw, spec: Specifica
             raise InputError(f"theta0 has {given.shape[1]} columns, and the draws of draw_func have {pool.shape[1]}")
         pool = given if len(given) >= 10 * given.shape[1] else np.concatenate([given, pool[:200]])
     gradient = isinstance(logpost_func(pool[:2].copy()), tuple)
-    return _Pooled.of(logpost_func, pool, vectorized=True, gradient=gradient)
+    held = _Held(pool[0], _varies(pool))
+    if not held.free.any():
+        raise InputError("no parameter varies among the rows of theta0 and the draws of draw_func")
+    pool = pool[:, held.free]
+    spread = centre_and_spread(pool)[1]
+    return _Pooled.of(held.restricted(logpost_func), pool, spread, vectorized=True, gradient=gradient), held
 
 
 def _run(model: Model, sampler: Sampler, rng: np.random.Generator, spec: Specification, **run: Any) -> Result:
     return sample(model, sampler, seed=int(rng.integers(2**63)), progress=spec.verbose, **run)
 
 
-def _evenly(result: Result, count: int) -> dict[str, Any]:
+def _evenly(result: Result, count: int, held: _Held) -> dict[str, Any]:
     """Rows from all walkers alike."""
     theta, logpost = result.draws.reshape(-1, len(result.names)), (result.log_likelihood + result.log_prior).ravel()
     rows = np.arange(count) * len(theta) // count
-    return {"theta": theta[rows], "logpost": logpost[rows]}
+    return {"theta": held.whole(theta[rows]), "logpost": logpost[rows]}
