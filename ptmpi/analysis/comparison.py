@@ -33,10 +33,10 @@ def compare(results: Iterable[Result] | Mapping[str, Result]) -> str:
     rows = [
         [
             name,
-            str(evidence),
+            evidence.figure,
             with_error(factors[place], errors[place]) if place else "0",
             f"{probabilities[place]:.3g}",
-            "converged" if result.converged else "NOT CONVERGED",
+            "converged" if result.converged else "NOT CONVERGED: its error cannot be trusted",
         ]
         for place, (name, result, evidence) in enumerate(ranked)
     ]

@@ -191,6 +191,8 @@ def evidence(result: Result, _: list[str]) -> Picture:
         axes.axvspan(*(best.log_evidence + side * (best.error or 0) for side in (-1, 1)), color=INK, alpha=0.15)
     axes.set_yticks(range(len(estimates)), [each.method for each in estimates])
     axes.set(xlabel="log evidence", ylim=(len(estimates) - 0.5, -0.5))
+    if not result.converged:
+        axes.set_title("not converged: the errors cannot be trusted")
     axes.ticklabel_format(axis="x", useOffset=False)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if tempered:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -176,7 +177,7 @@ class Result:
     @cached_property
     def verdict(self) -> Verdict:
         met = self.info.stopped_by == "ess" and self.selection.is_whole
-        return judge(self.selection, self.mixing, self.default_evidence, self.info.stops.get("ess") if met else None)
+        return judge(self.selection, self.mixing, self._default_evidence, self.info.stops.get("ess") if met else None)
 
     @property
     def converged(self) -> bool:
@@ -202,29 +203,39 @@ class Result:
     # Evidence
 
     @cached_property
-    def default_evidence(self) -> DefaultEvidence:
+    def _default_evidence(self) -> DefaultEvidence:
+        """Before the verdict, which depends on it."""
         return default_evidence(self.selection)
+
+    @cached_property
+    def default_evidence(self) -> DefaultEvidence:
+        found = self._default_evidence
+        best = self._judged(found.best) if found.best else None
+        return replace(found, best=best, estimates=tuple(map(self._judged, found.estimates)))
+
+    def _judged(self, evidence: Evidence) -> Evidence:
+        return replace(evidence, converged=self.converged)
 
     @property
     def log_evidence(self) -> float | None:
         """None where no valid estimate exists; `no_evidence_reason` then says why."""
-        best = self.default_evidence.best
+        best = self._default_evidence.best
         return best.log_evidence if best else None
 
     @property
     def log_evidence_error(self) -> float | None:
-        best = self.default_evidence.best
+        best = self._default_evidence.best
         return best.error if best else None
 
     @property
     def no_evidence_reason(self) -> str | None:
-        return self.default_evidence.reason
+        return self._default_evidence.reason
 
     @property
     def recorded_evidence(self) -> dict[str, Evidence | str]:
         """By method, what the run option `evidence` gave: an estimate, or the reason that there is none."""
         records = self.info.evidence if self.selection.is_whole else {}
-        return {method: record.get("reason") or Evidence(**record) for method, record in records.items()}
+        return {method: record.get("reason") or self._judged(Evidence(**record)) for method, record in records.items()}
 
     def evidence(
         self, method: str = "bridge", model: Model | None = None, *, evaluations: int = EVALUATIONS, seed: int = 0
@@ -235,7 +246,7 @@ class Result:
             return recorded
         evaluations, seed = _whole_number("evaluations", evaluations, 100), _whole_number("seed", seed, 0)
         try:
-            return Estimator(self.selection, model, evaluations=evaluations, seed=seed).estimate(method)
+            return self._judged(Estimator(self.selection, model, evaluations=evaluations, seed=seed).estimate(method))
         except NoEvidence as reason:
             raise InputError(f"{method} gives no evidence for this run: {reason}") from None
 

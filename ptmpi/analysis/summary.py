@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptmpi.analysis.estimates import QUANTILES, Estimate
-from ptmpi.analysis.evidence.estimate import Evidence, with_error
+from ptmpi.analysis.evidence.estimate import UNTRUSTED, Evidence, with_error
 from ptmpi.analysis.text import Table, number, printable, to_precision
 from ptmpi.model.names import named_point
-from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
+from ptmpi.model.rejections import NAN
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo
 
 if TYPE_CHECKING:
     from ptmpi.analysis.result import Result
@@ -53,6 +54,7 @@ def as_dict(result: Result) -> dict[str, Any]:
             "draws": result.selection.size,
             "log_evidence": result.log_evidence,
             "log_evidence_error": result.log_evidence_error,
+            "log_evidence_warning": UNTRUSTED if evidence.best and not result.converged else None,
             "no_evidence_reason": evidence.reason,
             "evidence": [asdict(estimate) for estimate in evidence_estimates(result)],
             "estimates": {name: asdict(estimate) for name, estimate in result.estimates.items()},
@@ -64,6 +66,8 @@ def as_dict(result: Result) -> dict[str, Any]:
             "swap_rates": result.swap_rates,
             "round_trips": result.round_trips,
             "barrier": result.barrier,
+            "rejections": info.rejections,
+            "cold_rejections": info.cold_rejections,
             "first_nan_point": info.first_nan_point,
             "seconds": info.seconds,
         }
@@ -81,12 +85,7 @@ def headline(result: Result) -> str:
 def notes(result: Result) -> list[str]:
     """What the reader should know, though it does not decide the verdict."""
     info = result.info
-    found = list(info.warnings)
-    if info.nan_evaluations:
-        where = (
-            f", first at {named_point(info.parameters, np.array(info.first_nan_point))}" if info.first_nan_point else ""
-        )
-        found.append(f"The likelihood was NaN at {info.nan_evaluations:,} points{where}. They were rejected.")
+    found = [*info.warnings, *_rejection_notes(info)]
     if result.selection.chain:
         beta = info.betas[result.selection.chain]
         found.append(
@@ -112,6 +111,25 @@ def notes(result: Result) -> list[str]:
         found.append("There is one replica, so no independent copy confirms it.")
     if len(info.betas) == 1:
         found.append("There were no hot chains, so a mode far from every start would go unseen.")
+    return found
+
+
+def _rejection_notes(info: RunInfo) -> list[str]:
+    # Runs of format 1 counted only NaNs.
+    counts, found = info.rejections | {NAN: info.nan_evaluations or info.rejections.get(NAN, 0)}, []
+    for cause, count in sorted(counts.items(), key=lambda item: -item[1]):
+        if not count:
+            continue
+        note = (
+            f"The likelihood {'raised' if cause.isidentifier() and cause != NAN else 'was'} {cause} at {count:,} points"
+        )
+        if cause == NAN and info.first_nan_point:
+            note += f", first at {named_point(info.parameters, np.array(info.first_nan_point))}"
+        note += ". They were rejected."
+        if info.cold_evaluations:
+            cold = info.cold_rejections.get(cause, 0)
+            note += f" {cold:,} were among the cold chain's {info.cold_evaluations:,} proposals while sampling."
+        found.append(note)
     return found
 
 
@@ -162,7 +180,11 @@ def _evidence(result: Result) -> Section:
     line = f"log evidence = {best}" if best else f"No default estimate: {result.no_evidence_reason}."
     if not best and result.selection.size and not result.selection.chain and not result.recorded_evidence:
         line += ' result.evidence("bridge", model) makes one from the draws.'
-    rows = [[each.method, str(each), each.warning or ""] for each in evidence_estimates(result)]
+    doubt = "" if result.converged else "not converged: its error cannot be trusted"
+    rows = [
+        [each.method, each.figure, "; ".join(filter(None, [doubt, each.warning]))]
+        for each in evidence_estimates(result)
+    ]
     rows += [[method, "none", why] for method, why in result.recorded_evidence.items() if isinstance(why, str)]
     return Section("Evidence", [line], Table.with_remarks(["method", "log evidence"], rows) if rows else None)
 

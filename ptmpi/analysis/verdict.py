@@ -10,8 +10,10 @@ import numpy as np
 
 from ptmpi.analysis.correlation import MIN_SCANS, chance_ratio
 from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
+from ptmpi.analysis.lost_mass import bordering_rejections, unresolved_rims
 from ptmpi.analysis.mixing import Mixing, column_mixing, drifts
 from ptmpi.analysis.selection import Selection
+from ptmpi.model.names import named_point
 from ptmpi.storage.info import LOG_LIKELIHOOD
 
 if TYPE_CHECKING:
@@ -39,8 +41,9 @@ class Verdict:
     ess: float
     reasons: list[str]
     shortfall: float
-    # No number of further draws mends this.
     warmup_failed: bool = False
+    # No number of further draws helps: warm-up failed, or only faults of the model are left.
+    incurable: bool = False
 
 
 def assess(run: StoredRun, ess: float | None = None) -> Verdict:
@@ -85,7 +88,26 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         where = f"Walkers have found a mode that warm-up missed. It holds {evidence.drifting_share:.1%} of the draws"
         faults.append((f"{where}, but its weight has not settled. Run longer, or try another seed.", DEFAULT_GROWTH))
     shortfall = max((growth for _, growth in faults), default=1.0)
-    return Verdict(not faults, reached, [reason for reason, _ in faults], shortfall, warmup_failed)
+    of_model = _model_faults(selection)
+    reasons = [*of_model, *(reason for reason, _ in faults)]
+    return Verdict(
+        not reasons, reached, reasons, shortfall, warmup_failed, warmup_failed or bool(of_model and not faults)
+    )
+
+
+def _model_faults(selection: Selection) -> list[str]:
+    """Where the posterior is cut off by something that the user may not have meant."""
+    rejections = [
+        f"The likelihood failed ({border.cause}) at {border.share_of_proposals:.1%} of the cold chain's proposals, "
+        f"and some lie next to the draws, such as {named_point(selection.info.parameters, border.point)}. The "
+        "posterior is cut off there. Mend the likelihood, or return -inf at points that are truly impossible."
+        for border in bordering_rejections(selection)
+    ]
+    return rejections + [
+        f"Roughly {rim.lost_share:.0%} of the posterior lies closer to a bound of {rim.name} than a float can be, "
+        "and is lost. Sample the logarithm of the distance from that bound instead."
+        for rim in unresolved_rims(selection)
+    ]
 
 
 def _scans_of_stragglers(selection: Selection) -> int:

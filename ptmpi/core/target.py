@@ -115,7 +115,7 @@ class Target:
 
     def _values_as_table(self, x: np.ndarray, gradient: bool) -> np.ndarray:
         table = np.zeros((len(x), self._value_columns))
-        for columns, values in zip(self._columns_of(table), self._values(x, gradient), strict=True):
+        for columns, values in zip(self._columns_of(table)[:3], self._values(x, gradient)[:3], strict=True):
             if columns is not None and values is not None:
                 columns[:] = values
         return table

@@ -45,7 +45,7 @@ class Stops:
 
     def judged(self, verdict: Verdict, kept_scans: int) -> str | None:
         """The stop that a verdict tells. A run does not go on for the sake of a fault that no more draws can mend."""
-        if verdict.converged or (verdict.warmup_failed and verdict.ess >= (self.ess or inf)):
+        if verdict.converged or (verdict.incurable and verdict.ess >= (self.ess or inf)):
             return "ess"
         return "lack of movement" if verdict.ess == 0 and kept_scans >= STUCK_SCANS else None
 

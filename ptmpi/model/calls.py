@@ -9,6 +9,7 @@ import numpy as np
 from ptmpi.errors import InputError, LikelihoodError
 from ptmpi.job.signals import repeated_if_signalled
 from ptmpi.model.names import named_point
+from ptmpi.model.rejections import INFINITE_AT_BOUND, NAN
 from ptmpi.model.returns import Columns, ValueAndMore, WrongReturn
 
 # A stray sys.exit() in a likelihood is a failure too. Ctrl-C is not.
@@ -53,34 +54,43 @@ class UserFunction:
 
     def __call__(self, points: np.ndarray, comm: Any = None) -> np.ndarray:
         """A fresh (n, width) array. A rejected point's row is -inf, then NaN."""
+        return self._call(points, comm, {})
+
+    def _call(self, points: np.ndarray, comm: Any, rejected: dict[int, str]) -> np.ndarray:
+        """Adds the rows that are rejected to `rejected`, each with the name of its exception's type."""
         if not len(points):
             return np.empty((0, self.form.width))
         try:
             if self.convention.vectorized:
-                return self._call_whole(self._bind(comm), points, may_retry=comm is None)
-            return self._call_each(self._bind(comm), points)
+                return self._call_whole(self._bind(comm), points, rejected, may_retry=comm is None)
+            return self._call_each(self._bind(comm), points, rejected)
         except WrongReturn as error:
             raise InputError(f"{self.label} returned {error}") from None
         finally:
             self._current = None
 
-    def log_values(self, points: np.ndarray, at_bound: Callable[[], np.ndarray], comm: Any = None) -> np.ndarray:
-        """As a call, for a function whose first column is a log density.
+    def log_values(
+        self, points: np.ndarray, at_bound: Callable[[], np.ndarray], comm: Any = None
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """As a call, for a function whose first column is a log density. Also gives the cause of each failure, by row.
 
         A density may be infinite at a bound, which has no mass: +inf becomes -inf at the points that `at_bound` marks.
         """
-        table = self(points, comm)
-        if not np.count_nonzero(np.abs(table[:, 0]) >= -HIGHEST_STAND_IN):
-            return table
+        rejected: dict[int, str] = {}
+        table = self._call(points, comm, rejected)
+        if np.count_nonzero(np.abs(table[:, 0]) < -HIGHEST_STAND_IN) == len(table):
+            return table, rejected
+        rejected |= dict.fromkeys(np.flatnonzero(np.isnan(table[:, 0])).tolist(), NAN)
         if (infinite := table[:, 0] == np.inf).any():
             if (inside := infinite & ~at_bound()).any():
                 row = int(inside.argmax())
                 raise LikelihoodError(f"{self.label} returned +inf at {self._point(points, row)}", row)
             table[infinite, 0] = -np.inf
+            rejected |= dict.fromkeys(np.flatnonzero(infinite).tolist(), INFINITE_AT_BOUND)
         if (low := table[:, 0] <= HIGHEST_STAND_IN).any():
             values = table[low, 0]
             table[low, 0] = np.where(STAND_INS[STAND_INS.searchsorted(values)] == values, -np.inf, values)
-        return table
+        return table, dict(sorted(rejected.items()))
 
     def in_progress(self) -> tuple[Hashable, np.ndarray] | None:
         if (current := self._current) is None:
@@ -109,13 +119,14 @@ class UserFunction:
         row[0, 0] = -np.inf
         return row
 
-    def _call_each(self, function: Callable, points: np.ndarray) -> np.ndarray:
+    def _call_each(self, function: Callable, points: np.ndarray, rejected: dict[int, str]) -> np.ndarray:
         results: list = []
         read, lone = self.form.read, self.form.width == 1
         for point in self._announce(points, results):
             try:
                 result = function(point)
-            except self.convention.reject:
+            except self.convention.reject as error:
+                rejected[len(results)] = type(error).__name__
                 results.append(-np.inf if lone else self._rejected())
                 continue
             except FAILURES as error:
@@ -126,11 +137,14 @@ class UserFunction:
                 results.append(read(result, None))
         return np.fromiter(results, float, len(results))[:, None] if lone else np.concatenate(results)
 
-    def _call_whole(self, function: Callable, points: np.ndarray, may_retry: bool, first: int = 0) -> np.ndarray:
+    def _call_whole(
+        self, function: Callable, points: np.ndarray, rejected: dict[int, str], may_retry: bool, first: int = 0
+    ) -> np.ndarray:
         try:
             result = function(self._announce(points))
-        except self.convention.reject:
+        except self.convention.reject as error:
             if len(points) == 1:
+                rejected[first] = type(error).__name__
                 return self._rejected()
         except FAILURES as error:
             # Ranks that share a call may not all have failed, so they cannot search together.
@@ -140,8 +154,8 @@ class UserFunction:
             return self.form.read(result, len(points))
         # Reject only the points to blame: a point's value must not depend on its batch.
         half = len(points) // 2
-        head = self._call_whole(function, points[:half], may_retry, first)
-        return np.concatenate([head, self._call_whole(function, points[half:], may_retry, first + half)])
+        head = self._call_whole(function, points[:half], rejected, may_retry, first)
+        return np.concatenate([head, self._call_whole(function, points[half:], rejected, may_retry, first + half)])
 
     def _culprit(
         self, function: Callable, points: np.ndarray, error: BaseException

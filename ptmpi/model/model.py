@@ -22,6 +22,8 @@ class Evaluation(NamedTuple):
     log_likelihood: np.ndarray
     extras: np.ndarray | None
     gradient: np.ndarray | None
+    # By row, why a point has no value: the name of an exception's type under `reject`, "NaN", or "+inf at a bound".
+    rejected: Mapping[int, str] = {}
 
 
 class Model:
@@ -157,11 +159,11 @@ class Model:
         A caller that has their `log_prior` may give it, to spare computing it again.
         """
         parameters = self._space.to_parameters(x)
-        table = self._likelihood.log_values(parameters, lambda: self._space.at_bound(x), comm)
+        table, rejected = self._likelihood.log_values(parameters, lambda: self._space.at_bound(x), comm)
         values = self._less_reference(np.ascontiguousarray(table[:, 0]), x, log_prior)
         extras = table[:, self._first_extra :].copy() if self.extras else None
         if not (gradient and self.has_gradient):
-            return Evaluation(values, extras, None)
+            return Evaluation(values, extras, None, rejected)
         feasible = np.isfinite(values)
         slopes = np.zeros(x.shape)
         if self._gradient:
@@ -171,12 +173,12 @@ class Model:
         if self.reference:
             slopes[feasible] -= self.log_prior_gradient(x[feasible])
         slopes[:, self.integer] = 0
-        return Evaluation(values, extras, _finite(slopes))
+        return Evaluation(values, extras, _finite(slopes), rejected)
 
     def evaluate_surrogate(self, x: np.ndarray) -> np.ndarray:
         if self._surrogate is None:
             raise InputError("the model has no surrogate")
-        table = self._surrogate.log_values(self._space.to_parameters(x), lambda: self._space.at_bound(x))
+        table, _ = self._surrogate.log_values(self._space.to_parameters(x), lambda: self._space.at_bound(x))
         return self._less_reference(table[:, 0], x)
 
     def _less_reference(self, values: np.ndarray, x: np.ndarray, log_prior: np.ndarray | None = None) -> np.ndarray:

@@ -60,6 +60,12 @@ class RunInfo:
     warmup_evaluations: int = 0
     nan_evaluations: int = 0
     first_nan_point: list[float] | None = None
+    # By cause, which is the name of an exception's type under `reject`, "NaN" or "+inf at a bound": the evaluations
+    # that gave no value. Then those among the cold chain's evaluations while sampling, and the first few as parameters.
+    rejections: dict[str, int] = field(default_factory=dict)
+    cold_rejections: dict[str, int] = field(default_factory=dict)
+    cold_rejected_points: dict[str, list[list[float]]] = field(default_factory=dict)
+    cold_evaluations: int = 0
     # By move, then by chain.
     move_attempts: dict[str, list[int]] = field(default_factory=dict)
     move_accepts: dict[str, list[int]] = field(default_factory=dict)

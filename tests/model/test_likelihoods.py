@@ -128,6 +128,13 @@ def test_plus_infinity_is_an_error(vectorized):
 def test_named_exceptions_reject_only_their_points(vectorized):
     found = evaluate(failing_at(2, 8, error=OverflowError), reject=ArithmeticError, vectorized=vectorized)
     np.testing.assert_array_equal(found.log_likelihood, [1, -np.inf, 9, 13, -np.inf])
+    assert found.rejected == {1: "OverflowError", 4: "OverflowError"}
+
+
+@both_ways
+def test_nan_is_reported_as_a_rejection_and_minus_infinity_is_not(vectorized):
+    found = evaluate(lambda x: np.select([total(x) == 5, total(x) == 9], [np.nan, -np.inf]), vectorized=vectorized)
+    assert found.rejected == {1: "NaN"}
 
 
 def test_ctrl_c_is_not_a_failure():

@@ -14,6 +14,7 @@ from ptmpi.analysis.correlation import error_of_mean
 MIN_TERMS = 25
 MAX_ITERATIONS = 200
 TOLERANCE = 1e-6
+UNTRUSTED = "the run has not converged, so this error cannot be trusted"
 
 # Maps log ratios to a share in [0, 1] that rises with them, and to its slope.
 Link = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -25,20 +26,28 @@ class NoEvidence(Exception):
 
 @dataclass(frozen=True)
 class Evidence:
-    """The natural log of the evidence. `error` is its standard error, or None for an approximation."""
+    """The natural log of the evidence. `error` is its standard error, or None for an approximation.
+
+    The error means nothing unless the run has `converged`.
+    """
 
     method: str
     log_evidence: float
     error: float | None
     warning: str | None = None
+    converged: bool = True
 
     def shifted(self, log_factor: float, error: float) -> Evidence:
         """Multiplied by an independent factor."""
         combined = None if self.error is None else hypot(self.error, error)
         return replace(self, log_evidence=self.log_evidence + log_factor, error=combined)
 
-    def __str__(self) -> str:
+    @property
+    def figure(self) -> str:
         return with_error(self.log_evidence, self.error)
+
+    def __str__(self) -> str:
+        return self.figure if self.converged else f"{self.figure} ({UNTRUSTED})"
 
 
 @dataclass(frozen=True)

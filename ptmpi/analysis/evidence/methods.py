@@ -53,6 +53,8 @@ def record_evidence(
     for method in methods:
         try:
             records[method] = asdict(estimator.estimate(method))
+            # That is for whoever reads the run to judge.
+            del records[method]["converged"]
         except NoEvidence as reason:
             records[method] = {"reason": str(reason)}
     return records

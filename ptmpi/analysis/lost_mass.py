@@ -1,0 +1,103 @@
+"""Signs that the posterior goes on where no draw can: where the likelihood fails, or past the last float at a bound."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ptmpi.analysis.selection import Selection, position_columns
+
+DRAWS, MOST_VALUES = 1000, 2**18
+# A draw's neighbourhood is the ball about it that holds this share of the draws.
+NEIGHBOURHOOD = 0.02
+# Rejections border the posterior if they lie in the neighbourhoods of this share of the draws,
+# and if those that do are this share of the cold chain's proposals.
+BORDERING_DRAWS, BORDERING_PROPOSALS = 0.005, 0.001
+
+# Draws are counted within this many floats of a bound, and within its square. Near 0, floats span far more decades.
+RIM_FLOATS, RIM_FLOATS_AT_ZERO = 1e3, 1e40
+LEAST_RIM_DRAWS = 10
+LEAST_LOST_SHARE = 0.01
+# For a density so steep that the two counts are alike.
+MOST_LOST_PER_RIM_DRAW = 20
+
+
+class Border(NamedTuple):
+    """The rejections of one cause, and the one of them that lies nearest to a draw."""
+
+    cause: str
+    share_of_proposals: float
+    point: np.ndarray
+
+
+class Rim(NamedTuple):
+    """A bound, and about how much of the posterior lies closer to it than any float."""
+
+    name: str
+    bound: float
+    lost_share: float
+
+
+def bordering_rejections(selection: Selection) -> list[Border]:
+    """The causes whose rejected points lie as close to the draws as the draws do to each other.
+
+    Counts alone cannot tell, since the cold chain also makes proposals on the scale of the prior.
+    """
+    info = selection.info
+    if selection.chain or not info.cold_rejected_points or selection.size < 2 / NEIGHBOURHOOD:
+        return []
+    from scipy.spatial.distance import cdist
+
+    draws = selection.sample.table(info.parameters).reshape(-1, len(info.parameters))
+    whiten = _whitening(_some(draws, max(DRAWS, MOST_VALUES // draws.shape[1])))
+    draws = _some(draws, DRAWS)
+    centre = np.median(draws, axis=0)
+    white = (draws - centre) @ whiten
+    radii = np.quantile(cdist(white, white), NEIGHBOURHOOD, axis=1)
+    found = []
+    for cause, points in info.cold_rejected_points.items():
+        distances = cdist((np.array(points) - centre) @ whiten, white)
+        near, share = distances < radii, info.cold_rejections[cause] / max(info.cold_evaluations, 1)
+        if near.any(axis=0).mean() >= BORDERING_DRAWS and share * near.any(axis=1).mean() >= BORDERING_PROPOSALS:
+            found.append(Border(cause, share, np.array(points[distances.min(axis=1).argmin()])))
+    return found
+
+
+def _some(draws: np.ndarray, most: int) -> np.ndarray:
+    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
+
+
+def _whitening(draws: np.ndarray) -> np.ndarray:
+    """A matrix that gives the draws unit covariance, or only unit variances if they are too few for that."""
+    low, high = np.quantile(draws, [0.01, 0.99], axis=0)
+    spread = np.where(high > low, high - low, 1.0)
+    scaled = (draws.clip(low, high) - low) / spread
+    if len(draws) < 10 * draws.shape[1]:
+        return np.diag(1 / spread)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(scaled, rowvar=False)))
+    return axes / np.sqrt(np.maximum(variances, 1e-12)) / spread[:, None]
+
+
+def unresolved_rims(selection: Selection) -> list[Rim]:
+    """Bounds at which the density is infinite, and so steep that floats are too coarse for it.
+
+    If the mass within k floats of a bound is c kᵃ, then c is lost. With s₁ the share of draws within R floats, and s₂
+    that between R and R², s₂ / s₁ = Rᵃ, and c = s₁ / (Rᵃ - 1).
+    """
+    info = selection.info
+    bounds = info.settings.get("model", {}).get("bounds")
+    if selection.chain or not bounds:
+        return []
+    found = []
+    columns = position_columns(info) if selection.from_cube else info.parameters
+    for name, column, ends in zip(info.parameters, columns, bounds, strict=True):
+        if name in info.integer or name in info.periodic:
+            continue
+        for bound in (end for end in ends if end is not None):
+            gaps, step = np.abs(selection.sample.read(column) - bound), np.spacing(np.nextafter(abs(bound), 0))
+            floats = RIM_FLOATS if bound else RIM_FLOATS_AT_ZERO
+            inner, outer = (np.count_nonzero(gaps <= floats**power * step) for power in (1, 2))
+            if inner >= LEAST_RIM_DRAWS:
+                lost = inner / max((outer - inner) / inner - 1, 1 / MOST_LOST_PER_RIM_DRAW)
+                if (share := lost / (lost + gaps.size)) >= LEAST_LOST_SHARE:
+                    found.append(Rim(name, bound, share))
+    return found
