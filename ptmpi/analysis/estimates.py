@@ -6,9 +6,9 @@ from math import isnan, nan, sqrt
 import numpy as np
 
 from ptmpi.analysis.circular import quiet_cut, unwrap
-from ptmpi.analysis.correlation import MIN_SCANS, blocking, variance_of_mean
 from ptmpi.analysis.mixing import Mixing
 from ptmpi.analysis.selection import Selection
+from ptmpi.estimators.correlation import MIN_SCANS, blocking, variance_of_mean
 
 QUANTILES = (0.05, 0.16, 0.5, 0.84, 0.95)
 # Quantiles of longer runs come from evenly spaced scans, at a cost of under 0.002 standard deviations.

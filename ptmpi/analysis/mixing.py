@@ -11,8 +11,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from ptmpi.analysis.correlation import MIN_SCANS, blocking, chance_ratio, variance_of_mean
 from ptmpi.analysis.selection import PIECE_VALUES, Selection
+from ptmpi.estimators.correlation import MIN_SCANS, blocking, chance_ratio, variance_of_mean
 
 LEVELS = np.array([0.01, 0.05, 0.12, 0.21, 0.31, 0.41, 0.5, 0.59, 0.69, 0.79, 0.88, 0.95, 0.99])
 TAIL_LEVELS = np.isin(LEVELS, (0.05, 0.95))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.analysis.circular import quiet_cut, unwrap
-from ptmpi.analysis.correlation import error_of_mean
 from ptmpi.analysis.selection import Selection
+from ptmpi.estimators.correlation import error_of_mean
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
 
 SEARCH_DRAWS = 6000

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -14,15 +14,13 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ptmpi.analysis.findings import Findings
 from ptmpi.analysis.selection import Selection
 from ptmpi.analysis.summary import TIMED, evidence_estimates
 from ptmpi.analysis.text import printable
 from ptmpi.errors import InputError
 from ptmpi.model.names import suggestion
 from ptmpi.storage.info import LOG_LIKELIHOOD
-
-if TYPE_CHECKING:
-    from ptmpi.analysis.result import Result
 
 WIDTH = 10.0
 INK = "#1f5f99"
@@ -63,7 +61,7 @@ class Picture(Figure):
     _repr_png_ = png
 
 
-def draw(result: Result, kind: str, parameters: list[str]) -> Picture:
+def draw(result: Findings, kind: str, parameters: list[str]) -> Picture:
     if kind not in PLOTS:
         raise InputError(f"unknown plot {kind!r}; {suggestion(str(kind), PLOTS)}")
     if kind not in available(result):
@@ -72,7 +70,7 @@ def draw(result: Result, kind: str, parameters: list[str]) -> Picture:
         return PLOTS[kind](result, parameters)
 
 
-def available(result: Result) -> list[str]:
+def available(result: Findings) -> list[str]:
     has_draws, tempered = result.selection.size > 0, len(result.betas) > 1
     shown = {
         "ladder": tempered,
@@ -83,13 +81,13 @@ def available(result: Result) -> list[str]:
     return [kind for kind in PLOTS if shown.get(kind, has_draws)]
 
 
-def slowest(result: Result, count: int) -> list[str]:
+def slowest(result: Findings, count: int) -> list[str]:
     """The parameters of least effective size, in the model's order."""
     chosen = set(sorted(result.names, key=lambda name: np.nan_to_num(result.mixing[name].ess, nan=np.inf))[:count])
     return [name for name in result.names if name in chosen]
 
 
-def corner(result: Result, parameters: list[str]) -> Picture:
+def corner(result: Findings, parameters: list[str]) -> Picture:
     names = parameters or slowest(result, CORNER_PARAMETERS)
     count, side = len(names), min(WIDTH, 2.0 + 1.6 * len(names))
     figure = Picture((side, side))
@@ -121,7 +119,7 @@ def corner(result: Result, parameters: list[str]) -> Picture:
     return figure
 
 
-def marginals(result: Result, parameters: list[str]) -> Picture:
+def marginals(result: Findings, parameters: list[str]) -> Picture:
     names = parameters or slowest(result, MARGINAL_PARAMETERS)
     columns, width = (8, NARROW_LABEL) if len(names) > 12 else (4, WIDE_LABEL)
     rows, labels = -(-len(names) // columns), [_label(name, width) for name in names]
@@ -140,7 +138,7 @@ def marginals(result: Result, parameters: list[str]) -> Picture:
     return figure
 
 
-def traces(result: Result, parameters: list[str]) -> Picture:
+def traces(result: Findings, parameters: list[str]) -> Picture:
     names = parameters or [*slowest(result, CORNER_PARAMETERS), LOG_LIKELIHOOD]
     stride = -(-len(result.selection.scans) // TRACE_POINTS)
     shown = result.selection.part(slice(None, None, stride))
@@ -153,7 +151,7 @@ def traces(result: Result, parameters: list[str]) -> Picture:
     return figure
 
 
-def ladder(result: Result, _: list[str]) -> Picture:
+def ladder(result: Findings, _: list[str]) -> Picture:
     figure, (spacing, rates) = _panels(2, columns=2, height=3)
     chains, betas = np.arange(len(result.betas)), result.betas
     spacing.plot(chains[betas > 0], np.log10(betas[betas > 0]), "o-", color=INK, markersize=4)
@@ -168,7 +166,7 @@ def ladder(result: Result, _: list[str]) -> Picture:
     return figure
 
 
-def paths(result: Result, _: list[str]) -> Picture:
+def paths(result: Findings, _: list[str]) -> Picture:
     chains = len(result.betas)
     shown = result.selection.part(slice(-max(300, 20 * chains), None))
     at_chain = shown.ladder_walker()[:, 0]
@@ -181,7 +179,7 @@ def paths(result: Result, _: list[str]) -> Picture:
     return figure
 
 
-def evidence(result: Result, _: list[str]) -> Picture:
+def evidence(result: Findings, _: list[str]) -> Picture:
     estimates, tempered = evidence_estimates(result), len(result.betas) > 1
     figure, panels = _panels(1 + tempered, columns=2, height=max(2.8, 0.3 * len(estimates)))
     axes = panels[0]
@@ -209,7 +207,7 @@ def _log_likelihood_by_chain(axes: Axes, selection: Selection) -> None:
     _chain_axis(axes, len(middle))
 
 
-def time(result: Result, _: list[str]) -> Picture:
+def time(result: Findings, _: list[str]) -> Picture:
     seconds = result.info.seconds
     total = np.array(seconds["total"])
     figure, (axes,) = _panels(1, columns=1, height=2.6)
@@ -232,7 +230,7 @@ def _panels(count: int, columns: int, height: float) -> tuple[Picture, list[Axes
     return figure, [figure.add_subplot(grid[place]) for place in range(count)]
 
 
-def _binned(result: Result, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _binned(result: Findings, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Draws, and the edges of bins that leave out only far tails."""
     values = result.selection.sample.read(name).ravel()
     finite = values[np.isfinite(values)]
@@ -253,7 +251,7 @@ def _histogram(axes: Axes, values: np.ndarray, edges: np.ndarray) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def _ticks(result: Result, name: str) -> MaxNLocator:
+def _ticks(result: Findings, name: str) -> MaxNLocator:
     return MaxNLocator(3, integer=name in result.info.integer)
 
 
@@ -270,6 +268,6 @@ def _label(name: str, width: int = WIDE_LABEL) -> str:
     return text if len(text) <= width + 1 else f"{text[:width]}\n{text[width:]}"
 
 
-PLOTS: dict[str, Callable[[Result, list[str]], Picture]] = {
+PLOTS: dict[str, Callable[[Findings, list[str]], Picture]] = {
     plot.__name__: plot for plot in (corner, marginals, traces, ladder, paths, evidence, time)
 }

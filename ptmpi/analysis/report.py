@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from base64 import b64encode
 from html import escape
-from typing import TYPE_CHECKING
 
 from ptmpi.analysis import plots, summary
+from ptmpi.analysis.findings import Findings
 from ptmpi.analysis.text import Table, printable
-
-if TYPE_CHECKING:
-    from ptmpi.analysis.result import Result
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2733; background: #fff; max-width: 1100px;
@@ -49,7 +46,7 @@ CAPTIONS = {
 }
 
 
-def page(result: Result) -> str:
+def page(result: Findings) -> str:
     title = _text(f"ptmpi: {result.path.resolve().name if result.path else result.info.sampler}")
     reasons = "".join(f"<li>{_text(reason)}</li>" for reason in result.verdict.reasons)
     parts = [
@@ -85,7 +82,7 @@ def _table(table: Table) -> str:
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{hint}'
 
 
-def _figure(result: Result, kind: str, caption: str) -> str:
+def _figure(result: Findings, kind: str, caption: str) -> str:
     count = len(result.names)
     if kind not in plots.available(result) or (kind == "marginals" and count <= plots.CORNER_PARAMETERS):
         return ""

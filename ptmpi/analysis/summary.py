@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
 from math import isfinite, isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ptmpi.analysis.estimates import QUANTILES, Estimate
 from ptmpi.analysis.evidence.estimate import UNTRUSTED, Evidence, with_error
+from ptmpi.analysis.findings import Findings
 from ptmpi.analysis.text import Table, number, printable, to_precision
 from ptmpi.model.names import named_point
 from ptmpi.model.rejections import NAN
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo
-
-if TYPE_CHECKING:
-    from ptmpi.analysis.result import Result
 
 SHOWN_MODES = 24
 MODE_COLUMNS = 6
@@ -32,7 +30,7 @@ class Section:
     table: Table | None = None
 
 
-def as_text(result: Result) -> str:
+def as_text(result: Findings) -> str:
     opening = [headline(result), *(f"  - {reason}" for reason in result.verdict.reasons)]
     opening += [f"Note: {note}" for note in notes(result)]
     parts = ["\n".join(map(printable, opening))]
@@ -42,7 +40,7 @@ def as_text(result: Result) -> str:
     return "\n\n".join(parts)
 
 
-def as_dict(result: Result) -> dict[str, Any]:
+def as_dict(result: Findings) -> dict[str, Any]:
     info, evidence = result.info, result.default_evidence
     run = "sampler seed status stage stopped_by evaluations warmup_evaluations warmup_scans nan_evaluations elapsed"
     return _as_json(
@@ -74,7 +72,7 @@ def as_dict(result: Result) -> dict[str, Any]:
     )
 
 
-def headline(result: Result) -> str:
+def headline(result: Findings) -> str:
     state = "" if result.status == "finished" else f" so far (the run is {result.status})"
     if not result.converged:
         return f"Not converged{state}. Do not rely on these numbers."
@@ -82,7 +80,7 @@ def headline(result: Result) -> str:
     return f"Converged{state}. {worth}, and every check passed."
 
 
-def notes(result: Result) -> list[str]:
+def notes(result: Findings) -> list[str]:
     """What the reader should know, though it does not decide the verdict."""
     info = result.info
     found = [*info.warnings, *_rejection_notes(info)]
@@ -133,17 +131,17 @@ def _rejection_notes(info: RunInfo) -> list[str]:
     return found
 
 
-def sections(result: Result) -> list[Section]:
+def sections(result: Findings) -> list[Section]:
     made = (part(result) for part in (_parameters, _evidence, _modes, _chains, _run))
     return [section for section in made if section.lines or section.table]
 
 
-def evidence_estimates(result: Result) -> list[Evidence]:
+def evidence_estimates(result: Findings) -> list[Evidence]:
     recorded = (each for each in result.recorded_evidence.values() if isinstance(each, Evidence))
     return list({each.method: each for each in (*recorded, *result.default_evidence.estimates)}.values())
 
 
-def _parameters(result: Result) -> Section:
+def _parameters(result: Findings) -> Section:
     header = ["name", "mean", "sd", "MC error", *(f"{level:.0%}" for level in QUANTILES), "best"]
     rows = []
     for name, each in result.estimates.items():
@@ -169,13 +167,13 @@ def _spread(estimate: Estimate) -> float:
     return min(central, 100 * estimate.mc_error) if estimate.mc_error > 0 else central
 
 
-def _value(result: Result, name: str, value: float) -> str:
+def _value(result: Findings, name: str, value: float) -> str:
     return (
         number(value, "z.0f") if name in result.info.integer else to_precision(value, _spread(result.estimates[name]))
     )
 
 
-def _evidence(result: Result) -> Section:
+def _evidence(result: Findings) -> Section:
     best = result.default_evidence.best
     line = f"log evidence = {best}" if best else f"No default estimate: {result.no_evidence_reason}."
     if not best and result.selection.size and not result.selection.chain and not result.recorded_evidence:
@@ -189,7 +187,7 @@ def _evidence(result: Result) -> Section:
     return Section("Evidence", [line], Table.with_remarks(["method", "log evidence"], rows) if rows else None)
 
 
-def _modes(result: Result) -> Section:
+def _modes(result: Findings) -> Section:
     modes = result.modes
     if len(modes) < 2:
         return Section("Modes", ["The draws form one group."] if modes else [])
@@ -211,7 +209,7 @@ def _modes(result: Result) -> Section:
     return Section("Modes", [line], Table(["mode", "weight", "replicas", *shown], rows))
 
 
-def _chains(result: Result) -> Section:
+def _chains(result: Findings) -> Section:
     by_move = result.move_acceptance
     if not by_move:
         return Section("Chains")
@@ -231,7 +229,7 @@ def _chains(result: Result) -> Section:
     return Section("Chains", lines, Table(["chain", "beta", *columns], rows))
 
 
-def _run(result: Result) -> Section:
+def _run(result: Findings) -> Section:
     info = result.info
     replicas, walkers, scans = result.selection.shape
     lines = [f"Draws: {result.selection.size:,} (replicas × walkers × scans = {replicas} × {walkers} × {scans:,})."]

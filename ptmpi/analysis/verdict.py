@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptmpi.analysis.correlation import MIN_SCANS, chance_ratio
 from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
 from ptmpi.analysis.lost_mass import bordering_rejections, unresolved_rims
 from ptmpi.analysis.mixing import Mixing, column_mixing, drifts
 from ptmpi.analysis.selection import Selection
+from ptmpi.estimators.correlation import MIN_SCANS, chance_ratio
 from ptmpi.model.names import named_point
 from ptmpi.storage.info import LOG_LIKELIHOOD
 

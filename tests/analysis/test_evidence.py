@@ -79,7 +79,7 @@ def test_no_estimate_comes_with_its_reason():
     x, counts = rng.random((1, 4, 1, 100)), {"prior": [0, 400]}
     apart = -rng.chisquare(10, (2, 4, 100)) * np.array([1, 1e6])[:, None, None]
     for run, words in [
-        (run_of(x), "β = 0"),
+        (run_of(x), "beta = 0"),
         (run_of(x, ladder=apart, betas=[1, 0], move_attempts=counts, move_accepts=counts), "overlap too little"),
         (tempered(0, share=1e-3, notes=["a", "b"])[0], "draws from the prior had a finite likelihood"),
     ]:
@@ -177,7 +177,7 @@ def test_refusals(line):
         ("bridge", None, "pass the run's model"),
         ("bridge", Model(np.sum, [stats.norm()]), "not the run's"),
         ("bridge", Model(np.sum, priors), "not the model that made the draws"),
-        ("thermodynamic", None, "β = 0"),
+        ("thermodynamic", None, "beta = 0"),
     ]:
         with pytest.raises(InputError, match=words):
             result.evidence(method, given)

@@ -3,8 +3,8 @@ import pytest
 from made_runs import correlated, run_of
 
 from ptmpi.analysis import Result, mixing, selection
-from ptmpi.analysis.correlation import error_of_mean
 from ptmpi.analysis.mixing import array_mixing
+from ptmpi.estimators.correlation import error_of_mean
 
 
 @pytest.mark.parametrize(("rho", "shift", "stretch"), [(0, 0, 1), (0.9, 0, 1), (0.99, 0, 1), (0.5, 1, 1), (0.5, 0, 3)])

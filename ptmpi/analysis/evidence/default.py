@@ -4,11 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import hypot, sqrt
 
-from ptmpi.analysis.correlation import MIN_SCANS
-from ptmpi.analysis.evidence.estimate import Evidence, NoEvidence
+from ptmpi.analysis.evidence.estimate import Evidence
 from ptmpi.analysis.evidence.ladder import stepping_stone
 from ptmpi.analysis.evidence.proposals import weigh_proposals
 from ptmpi.analysis.selection import Selection
+from ptmpi.estimators.bridge import NoEvidence
+from ptmpi.estimators.correlation import MIN_SCANS
 
 # In standard errors of the difference between the two estimates.
 WIDEN_BEYOND = 2.5

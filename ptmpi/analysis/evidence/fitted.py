@@ -7,10 +7,11 @@ from math import hypot, lgamma, log, pi
 
 import numpy as np
 
-from ptmpi.analysis.evidence.estimate import MIN_TERMS, Average, Evidence, Link, NoEvidence, bridge, log_mean_exp
-from ptmpi.analysis.evidence.estimate import logistic as optimal_link
+from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence
 from ptmpi.analysis.evidence.laplace import fit_mode
 from ptmpi.analysis.evidence.space import NormalSpace, Sample, log_normal
+from ptmpi.estimators.bridge import Average, Link, NoEvidence, bridge, log_mean_exp
+from ptmpi.estimators.bridge import logistic as optimal_link
 
 GEWEKE_SHARES = np.linspace(0.1, 0.9, 9)
 SWZ_SHARE = 0.9

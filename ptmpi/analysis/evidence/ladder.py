@@ -4,9 +4,10 @@ from math import hypot, log, sqrt
 
 import numpy as np
 
-from ptmpi.analysis.correlation import MIN_SCANS, error_of_mean
-from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence, NoEvidence, bridge
+from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence
 from ptmpi.analysis.selection import Selection
+from ptmpi.estimators.bridge import NoEvidence, stepping_stones
+from ptmpi.estimators.correlation import MIN_SCANS, error_of_mean
 from ptmpi.storage.info import PRIOR_MOVE, RunInfo
 
 MAX_VALUES = 2**21
@@ -16,12 +17,8 @@ def stepping_stone(selection: Selection) -> Evidence:
     """The product of the ratios between neighbouring chains, each bridged from both sides (Bennett 1976)."""
     betas, log_likelihood = _ladder(selection)
     total, influence = 0.0, np.zeros(log_likelihood.shape[1:])
-    for chain, gap in enumerate(-np.diff(betas)):
-        try:
-            colder, hotter = bridge(gap * log_likelihood[chain], gap * log_likelihood[chain + 1])
-        except NoEvidence:
-            colder = None
-        if colder is None or colder.terms < MIN_TERMS:
+    for chain, (colder, hotter) in enumerate(stepping_stones(betas, log_likelihood)):
+        if colder.terms < MIN_TERMS:
             raise NoEvidence(f"chains {chain} and {chain + 1} overlap too little; add chains or run longer")
         total += colder.log_value
         # Summing by scan keeps the correlation that swaps put between chains.

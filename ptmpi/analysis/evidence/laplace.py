@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ptmpi.analysis.evidence.estimate import NoEvidence
 from ptmpi.analysis.evidence.space import NormalSpace, Sample
+from ptmpi.estimators.bridge import NoEvidence
 
 # In standard deviations of the draws.
 GRADIENT_STEP = 1e-3

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptmpi.analysis.correlation import MIN_SCANS
-from ptmpi.analysis.evidence.estimate import Evidence, NoEvidence
+from ptmpi.analysis.evidence.estimate import Evidence
 from ptmpi.analysis.evidence.fitted import ESTIMATORS, Comparison
 from ptmpi.analysis.evidence.ladder import stepping_stone, thermodynamic
 from ptmpi.analysis.evidence.proposals import proposal_bridge
@@ -18,6 +17,8 @@ from ptmpi.analysis.evidence.space import Evaluate, NormalSpace
 from ptmpi.analysis.modes import find_modes
 from ptmpi.analysis.selection import Selection, position_columns
 from ptmpi.errors import InputError
+from ptmpi.estimators.bridge import NoEvidence
+from ptmpi.estimators.correlation import MIN_SCANS
 from ptmpi.model.names import suggestion
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.analysis.correlation import MIN_SCANS, error_of_mean
-from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence, NoEvidence, bridge
+from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence
 from ptmpi.analysis.mixing import drifts
 from ptmpi.analysis.selection import Selection
+from ptmpi.estimators.bridge import NoEvidence, bridge
+from ptmpi.estimators.correlation import MIN_SCANS, error_of_mean
 from ptmpi.storage.info import LOG_WEIGHT, PROPOSED_LOG_WEIGHT
 
 MAX_DRAWS = 2**21

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.analysis.circular import quiet_cut, unwrap
-from ptmpi.analysis.evidence.estimate import NoEvidence
+from ptmpi.estimators.bridge import NoEvidence
 from ptmpi.model import Model
 from ptmpi.transforms import Unbounded
 

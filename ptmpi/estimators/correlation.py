@@ -4,14 +4,14 @@ Series are averages over a replica's walkers, so correlation between walkers cou
 The estimator is that of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), on block averages.
 """
 
-from math import sqrt
-from statistics import NormalDist
-
 import numpy as np
+import scipy  # it loads scipy.special on first use
 
 MIN_SCANS = 8
 BLOCKS = 2048
 MIN_BLOCKS_PER_REPLICA = 64
+# For `correlation_time`: the quantiles whose indicators are followed, and the most blocks for each walker.
+LEVELS, MOST_BLOCKS = (0.05, 0.5, 0.95), 16
 
 
 def blocking(replicas: int, scans: int) -> tuple[int, int]:
@@ -21,9 +21,8 @@ def blocking(replicas: int, scans: int) -> tuple[int, int]:
 
 
 def chance_ratio(degrees: int, probability: float) -> float:
-    """The factor by which a variance estimate exceeds the truth with this probability (Wilson–Hilferty)."""
-    spread = 2 / (9 * degrees)
-    return (1 - spread - NormalDist().inv_cdf(probability) * sqrt(spread)) ** 3
+    """The factor by which a variance estimate exceeds the truth with this probability."""
+    return float(scipy.special.chdtri(degrees, probability)) / degrees
 
 
 def variance_of_mean(blocks: np.ndarray, allowance: float = 1.0) -> np.ndarray:
@@ -55,3 +54,22 @@ def error_of_mean(series: np.ndarray) -> float:
     count, length = blocking(replicas, scans)
     blocks = series[:, scans - count * length :].reshape(replicas, count, length).mean(-1)
     return float(np.sqrt(variance_of_mean(blocks)))
+
+
+def correlation_time(values: np.ndarray) -> float:
+    """In steps, that of the slowest column of an array (step, walker, column) from independent walkers.
+
+    It is τ = n Var(mean) / Var(draw), for the indicators of lying below the 5%, 50% and 95% quantiles. So it counts
+    visits to the tails, where walkers can stick while the acceptance rate looks well.
+    """
+    steps, walkers, _ = values.shape
+    if steps < 4:
+        return 1.0
+    count = min(steps // 2 * 2, MOST_BLOCKS)
+    values = values[steps % count :]
+    cuts = np.quantile(values[:: 1 + steps // 20], LEVELS, axis=(0, 1))
+    blocks = np.array([(values < cut).reshape(count, -1, *values.shape[1:]).mean(axis=1).T for cut in cuts])
+    shares = blocks.mean(axis=(2, 3))
+    times = variance_of_mean(blocks) * len(values) * walkers / np.maximum(shares * (1 - shares), 0.01)
+    # The largest of many estimates is too high by chance.
+    return max(1.0, float(times.max()) / chance_ratio(max(walkers - 1, 1), 1 / (times.size + 1)))
