@@ -46,6 +46,11 @@ def on_compiled_exit(hook: Callable[[], None], pipe: int) -> Iterator[None]:
         disarm()
 
 
+def run_remaining_hooks() -> None:
+    """For a hook that will not return. Fortran's runtime writes out what it last printed in a hook of its own."""
+    ctypes.PyDLL(None).__cxa_finalize(None)
+
+
 @cache
 def _libc() -> ctypes.CDLL | None:
     """The C library, if a harmless hook shows that its __cxa_finalize works. That of musl does nothing."""

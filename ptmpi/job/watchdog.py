@@ -14,10 +14,10 @@ from typing import NoReturn, Self
 import numpy as np
 
 from ptmpi.job import monitor, signals
-from ptmpi.job.exit_hook import on_compiled_exit
+from ptmpi.job.exit_hook import on_compiled_exit, run_remaining_hooks
 from ptmpi.model.names import named_point
 from ptmpi.ranks import aborts
-from ptmpi.ranks.launcher import is_interactive
+from ptmpi.ranks.launcher import is_interactive, running_world
 from ptmpi.ranks.reports import say
 
 InProgress = Callable[[], tuple[object, np.ndarray] | None]
@@ -125,6 +125,8 @@ class Watchdog:
     def _report_exit(self) -> None:
         if not self._done.is_set() and not aborts.under_way:  # MPI_Abort calls exit() too
             where = f", in the likelihood at {self._place(call[1])}" if (call := self._in_progress()) else ""
+            if running_world() is None:  # MPI could not abort after its own hooks
+                run_remaining_hooks()
             self._end_job(f"{monitor.EXIT_NEWS}{where}")
 
     def _end_job(self, news: str) -> NoReturn:

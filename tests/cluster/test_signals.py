@@ -214,6 +214,16 @@ def test_a_compiled_exit_is_a_failure(ranks):
     assert ended.returncode == 1 and len(re.findall(r"error on rank .: .*STOP.* a=\S+, b=\S+", ended.stderr)) == 1
 
 
+def test_a_compiled_exit_still_lets_libraries_write_their_last_words():
+    text = """
+libc, words = ctypes.CDLL(None), b"bad matrix"
+libc.__cxa_atexit(libc.perror, words, None)
+fit(lambda: libc.exit(0))
+"""
+    ended = script(text)
+    assert ended.returncode == 1 and re.search("bad matrix.*STOP", ended.stderr, re.DOTALL)
+
+
 def test_a_compiled_exit_that_cannot_reach_python_is_a_failure_too():
     text = """
 def action():  # as from an OpenMP thread, while the caller holds the interpreter lock
