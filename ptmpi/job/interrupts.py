@@ -91,7 +91,7 @@ class Interrupts:
         if not output:
             news += " It has no output folder, so nothing was saved."
         elif overwrite:
-            news += " To continue the run, repeat the command without overwrite, which would delete it."
+            news += " To continue the run, repeat the command without overwrite. With it, the run would be deleted."
         else:
             news += " The same command continues the run."
         with suppress(OSError):  # Ctrl-C has ended the reader too, in `python fit.py 2>&1 | tee log`

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Run the Windows checks on x86-64 Linux, with Windows' own Python and wheels under Wine.
-#   tests/windows/run.sh                    tests/windows/checks.py and the tests of storage
+#   tests/windows/run.sh                    the checks in tests/windows, and the tests of storage
 #   tests/windows/run.sh PYTEST_ARGUMENTS   only that selection
 #   PTMPI_WINE                              where the set-up is kept (default: /tmp/ptmpi-wine-UID)
 # It needs micromamba, and Wine: apt-get install --no-install-recommends wine wine64
-# On Windows itself, run: python -m pytest tests/windows/checks.py
+# On Windows itself, run: python -m pytest tests/windows/checks.py tests/windows/stopping_checks.py
 set -euo pipefail
 cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.."
 
@@ -32,6 +32,6 @@ if ! cmp --quiet pyproject.toml "$place/installed.toml"; then
     cp pyproject.toml "$place/installed.toml"
 fi
 
-(($#)) || set -- tests/windows/checks.py tests/storage/test_{store,damage,set_aside,format_1}.py tests/test_tables.py
+(($#)) || set -- tests/windows/*checks.py tests/storage/test_{store,damage,set_aside,format_1}.py tests/test_tables.py
 PYTHONPATH=$(winepath --windows "$PWD") OMP_NUM_THREADS=1 \
     wine "$place/python/python.exe" -m pytest -q -p no:cacheprovider "$@" </dev/null 2>&1 | cat
