@@ -27,8 +27,10 @@ if [[ ! -f $place/made ]]; then
     touch "$place/made"
 fi
 if ! cmp --quiet pyproject.toml "$place/installed.toml"; then
+    # Later versions of these two are built with a Rust that needs bcryptprimitives.dll, which Wine 8 lacks.
     "$place/tools/bin/uv" pip install --quiet --python-platform x86_64-pc-windows-msvc --python-version 3.11 \
-        --target "$place/python/Lib/site-packages" --requirements pyproject.toml pytest hypothesis
+        --target "$place/python/Lib/site-packages" --requirements pyproject.toml \
+        pytest "hypothesis<6.140" "pydantic<2.7"
     cp pyproject.toml "$place/installed.toml"
 fi
 
