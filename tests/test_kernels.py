@@ -10,14 +10,14 @@ from scipy import stats
 
 from ptmpi import Jump, Model, Sampler, samplers
 from ptmpi.core.parts import walk
+from ptmpi.kernels.delayed_acceptance import DelayedAcceptance
 from ptmpi.kernels.delayed_rejection import DelayedRejection
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
 from ptmpi.kernels.random_walk import RandomWalk
-from ptmpi.kernels.screen import Screen
 from ptmpi.proposals import block_fitter, dense_fitter, fit, moves
 from ptmpi.proposals.mixture import choose
-from ptmpi.tempering.ladders import Ladder
+from ptmpi.tempering.ladders import Ladder, LadderState
 from ptmpi.transforms import Unbounded
 
 
@@ -36,7 +36,7 @@ JUMPS = [Jump(stretch, 0.3, "scale"), Jump(hop, 0.3, ["count", "phase"])]
 
 class ThreeChains(Ladder):
     def prepare(self, setup):
-        self.state.update(betas=np.array([1, 0.3, 0]), cold_walkers=1)
+        self.state = LadderState(np.array([1, 0.3, 0]))
 
 
 def tempered(name, **options):
@@ -47,7 +47,7 @@ def tempered(name, **options):
 def always_screened(sampler):
     """A poor surrogate would soon be dropped."""
     for _, part in walk(sampler := sampler.suited_to(awkward())):
-        if isinstance(part, Screen):
+        if isinstance(part, DelayedAcceptance):
             part.after_round = lambda report, setup: None
     return replace(sampler, adjustments=())
 
@@ -106,7 +106,7 @@ def test_a_kernel_is_exact_and_mixes(name, monkeypatch):
 
 def test_the_screens_above_are_in_use():
     for name in ("poor surrogate", "fitted surrogate"):
-        assert rig_of(name).kernel.screen.state["trusted"][:2].all()
+        assert rig_of(name).kernel.screen.state.trusted[:2].all()
 
 
 def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monkeypatch):
@@ -154,9 +154,9 @@ def test_the_moves_of_auto_are_exact_with_many_parameters(monkeypatch):
 
 def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():
     rig = Rig(samplers.lmc(max_leaps=8, cold_walkers=2), many_parameters(100), warmup=50)
-    assert rig.kernel.state["basis"].size
+    assert rig.kernel.state.basis.size
     drift, moved = rig.drift(rig.turns(4)["Hamiltonian"], 250)
-    assert drift < CHANCE_LIMIT and moved.mean() > 0.9 and rig.kernel.state["size"][0] > 0.2
+    assert drift < CHANCE_LIMIT and moved.mean() > 0.9 and rig.kernel.state.step_size[0] > 0.2
 
 
 def changed(method, change):

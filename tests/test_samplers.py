@@ -51,7 +51,7 @@ def assert_right(result, least_ess=100):
 
 
 def shape_of(walk):
-    root = walk.state["root"][0] / SD
+    root = walk.state.factor[0] / SD
     return root.T @ root
 
 
@@ -91,7 +91,7 @@ def test_steps_that_are_given_stay_and_cost_no_search(tmp_path):
     )
     sampler = samplers.rwmh(covariance=path, scale=2)
     result = run(normal(), sampler, start=[0, 0, 0], warmup=50, draws=50)
-    assert sampler.kernel.proposal.state["scale"] == pytest.approx(2**0.5) and result.evaluations < 4 * 100 + 5
+    assert sampler.kernel.proposal.state.scale == pytest.approx(2**0.5) and result.evaluations < 4 * 100 + 5
     assert shape_of(sampler.kernel.proposal) == pytest.approx(COVARIANCE / np.outer(SD, SD))
 
 
@@ -100,8 +100,8 @@ def test_steps_that_are_given_stay_and_cost_no_search(tmp_path):
 )
 def test_a_covariance_file_may_name_its_parameters_in_any_order(text, tmp_path):
     (path := tmp_path / "covariance.txt").write_text(text)
-    root = Given(path).root(two_modes())
-    assert root.T @ root == pytest.approx(np.array([[4, 1], [1, 9]]))
+    factor = Given(path).factor(two_modes())
+    assert factor.T @ factor == pytest.approx(np.array([[4, 1], [1, 9]]))
 
 
 def test_the_batch_tuner_recovers_from_batches_with_no_acceptance():
@@ -113,7 +113,7 @@ def test_the_batch_tuner_recovers_from_batches_with_no_acceptance():
 def test_imh_finds_the_scale_beyond_its_first_grid_and_gives_the_evidence(scale):
     sampler = samplers.imh(step="normal", covariance=COVARIANCE, scale=scale, adapt=True)
     assert_right(result := run(normal(), sampler, start=[0, 0, 0]), least_ess=1500)
-    assert 0.75 < sampler.kernel.proposal.state["scale"][0] ** 2 < 1.4 and not result.info.warnings
+    assert 0.75 < sampler.kernel.proposal.state.scale[0] ** 2 < 1.4 and not result.info.warnings
     assert abs(result.log_evidence - LOG_EVIDENCE) < 4 * result.log_evidence_error < 0.1
 
 

@@ -129,9 +129,9 @@ def _by_chain(result: Result, sampler: Sampler) -> list[Fields]:
     stats = {"accept_ratio": float(result.acceptance[0]), "funevals": result.evaluations / chains}
     stats["time_elapsed"] = result.info.elapsed
     steps = next((part.state for _, part in walk(sampler.kernel) if isinstance(part, RandomWalk)), None)
-    shape = {"SIG": None, "c": None}
+    shape: dict[str, Any] = {"SIG": None, "c": None}
     if steps:
-        shape = {"SIG": steps["root"][0].T @ steps["root"][0], "c": steps["scale"][0].item() ** 2}
+        shape = {"SIG": steps.factor[0].T @ steps.factor[0], "c": steps.scale[0].item() ** 2}
     record = np.dtype([("x", float, (ndim,)), ("f", float)])
     return [
         Fields(pop=np.rec.fromarrays([x, f], dtype=record), stats=Fields(**stats), result=result, **shape)

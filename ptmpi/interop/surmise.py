@@ -54,12 +54,12 @@ def sample_with_metropolis_hastings(
 ) -> dict[str, Any]:
     """One chain of a random walk with fixed steps. Returns `theta`, `acc_rate` and `lpostlist`."""
     spec = _read(WalkSpecification, specification, scipy_stats_rng)
-    values, pool, offered = _values_only(logpost_func), _rows(draw_func(POOL_SIZE), "draw_func"), []
+    values, pool, candidates = _values_only(logpost_func), _rows(draw_func(POOL_SIZE), "draw_func"), []
 
     def log_posterior(theta: np.ndarray) -> np.ndarray:
         # This sampler's function is promised one row at a time.
-        offered.append(values(theta[None]))
-        return offered[-1]
+        candidates.append(values(theta[None]))
+        return candidates[-1]
 
     if spec.theta0 is None:
         start = next((theta for theta in pool if np.isfinite(log_posterior(theta)).all()), None)
@@ -81,12 +81,16 @@ def sample_with_metropolis_hastings(
             model = _Pooled.of(held.restricted(log_posterior), pool[:, held.free], spread[held.free])
             run = {"start": start[held.free], "replicas": 1, "warmup": burn_in, "draws": steps}
             result = _run(model, sampler, scipy_stats_rng, spec, **run)
-        theta, rate, offered = held.whole(result.draws[0]), float(result.acceptance[0]), offered[-burn_in - steps :]
+        theta, rate, candidates = (
+            held.whole(result.draws[0]),
+            float(result.acceptance[0]),
+            candidates[-burn_in - steps :],
+        )
     else:
-        theta, rate, offered = np.tile(start, (steps, 1)), 1.0, [log_posterior(start)] * (burn_in + steps)
+        theta, rate, candidates = np.tile(start, (steps, 1)), 1.0, [log_posterior(start)] * (burn_in + steps)
     if steps < spec.nSamples:
         theta, rate = np.vstack([start, theta]), (1 + rate * steps) / spec.nSamples
-    return {"theta": theta, "acc_rate": rate, "lpostlist": np.array([np.asarray(value).item() for value in offered])}
+    return {"theta": theta, "acc_rate": rate, "lpostlist": np.array([np.asarray(value).item() for value in candidates])}
 
 
 def sample_with_LMC(

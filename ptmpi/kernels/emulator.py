@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.core.points import Points, Walkers
 from ptmpi.errors import InputError
-from ptmpi.kernels.screen import Screen, explains
+from ptmpi.kernels.delayed_acceptance import DelayedAcceptance, SurrogateState, explains
 from ptmpi.kernels.shapes import chain_draws
 from ptmpi.model import Model
 from ptmpi.tempering.starts import nearest_chains
@@ -25,14 +26,22 @@ def fit_emulator(known: np.ndarray) -> Emulator:
     x, centre, spread = known[:, :-1], known[:, :-1].mean(axis=0), known[:, :-1].std(axis=0)
     # One thread, so that every rank of every job gets the same bits.
     with threadpool_limits(1):
-        root = np.linalg.cholesky(np.atleast_2d(np.cov((x - centre) / spread, rowvar=False)))
-        whiten = np.linalg.inv(root).T / spread[:, None]
+        factor = np.linalg.cholesky(np.atleast_2d(np.cov((x - centre) / spread, rowvar=False)))
+        whiten = np.linalg.inv(factor).T / spread[:, None]
         surface = RBFInterpolator((x - centre) @ whiten, known[:, -1], kernel="cubic", degree=2, smoothing=1e-3)
     return lambda points: surface((points - centre) @ whiten)
 
 
-class FittedScreen(Screen):
+@dataclass
+class EmulatorState(SurrogateState):
+    # By chain, the rows of a position and its log likelihood that its emulator is fitted to.
+    known: list[np.ndarray]
+
+
+class FittedDelayedAcceptance(DelayedAcceptance):
     """The state holds only each chain's known points. A rank fits to them when it first needs to."""
+
+    state: EmulatorState
 
     def bind(self, model: Model) -> None:
         if model.ndim > MOST_PARAMETERS:
@@ -41,8 +50,8 @@ class FittedScreen(Screen):
         self._fits: dict[int, tuple[np.ndarray, Emulator]] = {}
 
     def prepare(self, setup: Setup) -> None:
-        self.state["trusted"] = np.zeros(len(setup.betas), bool)
-        self.state["known"] = {str(chain): np.empty((0, setup.model.ndim + 1)) for chain in range(len(setup.betas))}
+        known = [np.empty((0, setup.model.ndim + 1)) for _ in setup.betas]
+        self.state = EmulatorState(np.zeros(len(known), bool), known)
 
     def _change(self, walkers: Walkers, proposed: Points, wanted: np.ndarray) -> np.ndarray:
         """Whole rows at a time, and never cached: the fit changes with each round."""
@@ -54,18 +63,15 @@ class FittedScreen(Screen):
         return change.ravel()
 
     def _emulator(self, chain: int) -> Emulator:
-        known = self.state["known"][str(chain)]
+        known = self.state.known[chain]
         if chain not in self._fits or self._fits[chain][0] is not known:
             self._fits[chain] = known, fit_emulator(known)
         return self._fits[chain][1]
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
-        known, trusted = {}, []
-        for chain, old in enumerate(nearest_chains(setup.betas, report.betas)):
-            beta = setup.betas[chain]
-            known[str(chain)] = self._newest(self.state["known"][str(old)], chain_draws(report, old), beta)
-            trusted.append(self._foretells(known[str(chain)], beta))
-        self.state.update(known=known, trusted=np.array(trusted))
+        chains = zip(setup.betas, nearest_chains(setup.betas, report.betas), strict=True)
+        known = [self._newest(self.state.known[old], chain_draws(report, old), beta) for beta, old in chains]
+        self.state = EmulatorState(np.array(list(map(self._foretells, known, setup.betas))), known)
 
     def _newest(self, known: np.ndarray, draws: Points, beta: float) -> np.ndarray:
         """Distinct points, those of the latest round last, without those from the way in."""

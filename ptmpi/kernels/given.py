@@ -47,8 +47,8 @@ class Given:
             raise InputError(f"{what} = {self} must be positive and finite")
         return widths.ravel() * np.ones(model.ndim)
 
-    def root(self, model: Model) -> np.ndarray:
-        """R such that R.T @ R is the covariance that these numbers are."""
+    def factor(self, model: Model) -> np.ndarray:
+        """F such that F.T @ F is the covariance that these numbers are."""
         matrix, ndim = self.table(model, "covariance"), model.ndim
         if np.atleast_2d(matrix).shape != (ndim, ndim):
             raise InputError(f"covariance has shape {matrix.shape}, but {ndim} parameters need ({ndim}, {ndim})")

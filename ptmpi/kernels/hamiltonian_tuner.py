@@ -1,6 +1,6 @@
 """Tuning of gradient moves: their steps, and their share of the scans."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ptmpi.kernels.shapes import centred, chain_draws, change_of_widths, reshape
 from ptmpi.kernels.steering import excess_acceptance
 from ptmpi.tempering.starts import nearest_chains
 
-LARGEST_SIZE, LONGEST_REACH = 2.0, 8.0
+LARGEST_SIZE, LONGEST_AXIS = 2.0, 8.0
 STEADY_CHANGE = 2.0
 # For walkers that are still on their way in.
 MOST_ROUNDS_TO_WAIT = 12
@@ -22,52 +22,61 @@ LEAST_SHARE, MOST_SHARE = 0.02, 0.7
 REPEATED_DRAWS, NOISE_NATS = 8, 0.01
 
 
+@dataclass
+class HamiltonianTuning:
+    # The gain falls with this count of scans.
+    steps: int = 0
+    seen_noise: bool = False
+    settled: bool = False
+
+
 @dataclass(eq=False)
 class HamiltonianTuner(Tuner):
     """Steers each chain's step size every scan, and gives it the shape of its draws every round."""
 
     kernel: Hamiltonian
     acceptance: float = 0.75
+    state: HamiltonianTuning = field(init=False, repr=False)
 
     every_scan = True
 
     def prepare(self, setup: Setup) -> None:
-        self.state.update(steps=0, settled=False, seen_noise=False)
+        self.state = HamiltonianTuning()
 
     def after_scan(self, scan: ScanReport) -> None:
         if (excess := excess_acceptance(scan, self.kernel.first_move, self.acceptance)) is not None:
-            self.state["steps"] += 1
-            size = self.kernel.state["size"] * np.exp(excess * 1.5 / (self.state["steps"] + 1) ** 0.6)
-            self.kernel.state["size"] = np.minimum(size, LARGEST_SIZE)
+            self.state.steps += 1
+            size = self.kernel.state.step_size * np.exp(excess * 1.5 / (self.state.steps + 1) ** 0.6)
+            self.kernel.state.step_size = np.minimum(size, LARGEST_SIZE)
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, scouts = self.kernel.state, self.kernel.scouts
-        state["noisy"] = self.state["seen_noise"] = self.state["seen_noise"] or _is_noisy(chain_draws(report, 0), setup)
+        state.noisy = self.state.seen_noise = self.state.seen_noise or _is_noisy(chain_draws(report, 0), setup)
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
-        to_basis = whitened(np.eye(setup.model.ndim), state["basis"] * state["units"]) if state["basis"].size else None
-        for chain, old in enumerate(state["root"]):
+        to_basis = whitened(np.eye(setup.model.ndim), state.basis * state.units) if state.basis.size else None
+        for chain, old in enumerate(state.factor):
             draws = chain_draws(report, chain)
             x = _arrived(draws, report.betas[chain])
             # Steps should suit one mode, not the gaps between them.
             offsets = centred(self.kernel.unbounded(x), setup.model, modes and nearest_fits(modes, x, setup.model))
             offsets = offsets if to_basis is None else offsets @ to_basis
-            root = reshaped(old, offsets)
+            factor = reshaped(old, offsets)
             # The step keeps its length in the narrowest directions, and so its acceptance rate, near enough.
-            kept = np.sqrt((whitened(old, root) ** 2).sum() / len(root))
-            state["size"][chain] = min(state["size"][chain] * kept, LARGEST_SIZE)
+            kept = np.sqrt((whitened(old, factor) ** 2).sum() / len(factor))
+            state.step_size[chain] = min(state.step_size[chain] * kept, LARGEST_SIZE)
             if chain == 0:
                 waiting = len(x) < len(draws) and report.number < MOST_ROUNDS_TO_WAIT
-                self.state["settled"] = change_of_widths(old, root) < STEADY_CHANGE and not waiting
-                state["reach"] = _reach(whitened(offsets, root))
-            state["root"][chain] = root
+                self.state.settled = change_of_widths(old, factor) < STEADY_CHANGE and not waiting
+                state.longest_axis = _longest_axis(whitened(offsets, factor))
+            state.factor[chain] = factor
         chains = nearest_chains(setup.betas, report.betas)
         if len(chains) != len(report.betas) or (setup.betas != report.betas).any():
-            state.update(root=state["root"][chains], size=state["size"][chains])
-        self.state["steps"] = min(self.state["steps"], 20)
+            state.factor, state.step_size = state.factor[chains], state.step_size[chains]
+        self.state.steps = min(self.state.steps, 20)
 
     @property
     def settled(self) -> bool:
-        return self.state["settled"]
+        return self.state.settled
 
 
 def _is_noisy(draws: Points, setup: Setup) -> bool:
@@ -81,7 +90,7 @@ def _arrived(draws: Points, beta: float) -> np.ndarray:
     return draws.x[log_density >= np.quantile(log_density, 0.75) - 20 - 5 * np.sqrt(draws.ndim)]
 
 
-def _reach(white: np.ndarray) -> float:
+def _longest_axis(white: np.ndarray) -> float:
     """The spread along the longest axis. Half the draws find it and half measure it, so that noise cannot add to it."""
     first, second = np.array_split(white, 2)
     axis = first[0]
@@ -89,7 +98,7 @@ def _reach(white: np.ndarray) -> float:
         axis = first @ axis @ first
         axis /= np.linalg.norm(axis)
     spread = np.sqrt(((second @ axis) ** 2).sum() / max(1, len(second)))
-    return float(np.clip(np.nan_to_num(spread), 1, LONGEST_REACH))
+    return float(np.clip(np.nan_to_num(spread), 1, LONGEST_AXIS))
 
 
 @dataclass(eq=False)
@@ -102,7 +111,7 @@ class ShareTuner(Tuner):
 
     def prepare(self, setup: Setup) -> None:
         """Until the rival's rate is known: few evaluations with few parameters, and most of them with many."""
-        self._share(setup.model.ndim / (100 + setup.model.ndim) * 4 / (self.kernel.usual_leaps + 1))
+        self._share(setup.model.ndim / (100 + setup.model.ndim) * 4 / (self.kernel.usual_steps + 1))
 
     def _share(self, odds: float) -> None:
         share = np.clip(odds / (1 + odds), LEAST_SHARE, MOST_SHARE)
@@ -113,5 +122,5 @@ class ShareTuner(Tuner):
             # Evaluations for one effective draw. The rival's cost is that under log-normal importance weights,
             # and more with many parameters, where a few walkers stick for long.
             rival_cost = 1.2 / max(rate, 1e-3) ** 2.4 * (1 + setup.model.ndim / 100)
-            calls = self.kernel.usual_leaps + 1
+            calls = self.kernel.usual_steps + 1
             self._share((rival_cost / (3 * calls)) ** 2 / calls)

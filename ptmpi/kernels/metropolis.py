@@ -9,7 +9,7 @@ from ptmpi.core.parts import Part
 from ptmpi.core.points import Walkers
 from ptmpi.core.target import Target
 from ptmpi.kernels.base import Kernel, Outcome, accept, log_target_ratio
-from ptmpi.kernels.screen import Screen
+from ptmpi.kernels.delayed_acceptance import DelayedAcceptance
 from ptmpi.model import Model
 from ptmpi.storage.info import LOG_WEIGHT, PROPOSED_LOG_WEIGHT
 
@@ -49,7 +49,7 @@ class Proposal(Part):
 
 
 class Metropolis(Kernel):
-    def __init__(self, proposal: Proposal, screen: Screen | None = None) -> None:
+    def __init__(self, proposal: Proposal, screen: DelayedAcceptance | None = None) -> None:
         self.proposal, self.screen = proposal, screen
 
     def bind(self, model: Model) -> None:
@@ -73,9 +73,9 @@ class Metropolis(Kernel):
         return Outcome(outcome.accepted, outcome.log_ratio, proposed, offer.move, notes)
 
     def _is_screened(self) -> bool:
-        return self.screen is not None and bool(self.screen.state["trusted"][0])
+        return self.screen is not None and bool(self.screen.state.trusted[0])
 
-    def _screen_for(self, walkers: Walkers) -> Screen | None:
+    def _screen_for(self, walkers: Walkers) -> DelayedAcceptance | None:
         if self.screen is None or not self.proposal.may_be_screened:
             return None
         unscreened = UNSCREENED_FOR_WEIGHTS if self.notes else UNSCREENED

@@ -1,4 +1,8 @@
-"""The shape of a chain's draws. A root is d standard deviations, or a matrix such that z @ root has that shape."""
+"""The shape of a chain's draws.
+
+A covariance factor is a matrix F with Fᵀ F the covariance, so that z @ F has that shape for standard normal z.
+A diagonal one may be given as its d standard deviations.
+"""
 
 import numpy as np
 
@@ -45,38 +49,38 @@ def chain_draws(report: RoundReport, chain: int) -> Points:
     return Points(table.reshape(-1, table.shape[2]), history.ndim, history.extras.shape[-1])
 
 
-def widths_of(root: np.ndarray) -> np.ndarray:
-    return root if root.ndim == 1 else np.hypot.reduce(root, axis=0, initial=0)
+def widths_of(factor: np.ndarray) -> np.ndarray:
+    return factor if factor.ndim == 1 else np.hypot.reduce(factor, axis=0, initial=0)
 
 
-def whitened(offsets: np.ndarray, root: np.ndarray) -> np.ndarray:
-    if root.ndim == 1:
-        return offsets / root
-    widths = widths_of(root)
-    return np.linalg.solve((root / widths).T, (offsets / widths).T).T
+def whitened(offsets: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    if factor.ndim == 1:
+        return offsets / factor
+    widths = widths_of(factor)
+    return np.linalg.solve((factor / widths).T, (offsets / widths).T).T
 
 
-def reshaped(root: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The root, brought to the size of `offsets`, and to their shape as far as their two halves agree on it."""
+def reshaped(factor: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The factor, brought to the size of `offsets`, and to their shape as far as their two halves agree on it."""
     if len(offsets) < 8:
-        return root
-    squares = np.array([(half**2).mean(axis=0) for half in np.array_split(offsets / widths_of(root), 2)])
+        return factor
+    squares = np.array([(half**2).mean(axis=0) for half in np.array_split(offsets / widths_of(factor), 2)])
     if not (np.isfinite(squares) & (squares > 1e-20)).all():
-        return root
+        return factor
     logs = np.log(squares)
     pooled = np.log(squares.mean(axis=0))
     trust = _agreement(*(logs - logs.mean(axis=1, keepdims=True)))
-    root = root * np.exp((trust * pooled + (1 - trust) * pooled.mean()) / 2)
-    if root.ndim == 1:
-        return root
-    first, second = (half.T @ half / len(half) for half in np.array_split(whitened(offsets, root), 2))
+    factor = factor * np.exp((trust * pooled + (1 - trust) * pooled.mean()) / 2)
+    if factor.ndim == 1:
+        return factor
+    first, second = (half.T @ half / len(half) for half in np.array_split(whitened(offsets, factor), 2))
     if not np.isfinite(first + second).all():
-        return root
-    trust = _agreement(*(half / half.diagonal().mean() - np.eye(len(root)) for half in (first, second)))
+        return factor
+    trust = _agreement(*(half / half.diagonal().mean() - np.eye(len(factor)) for half in (first, second)))
     variances, axes = np.linalg.eigh((first + second) / 2)
     # No direction shrinks more than tenfold at once: the walkers may just not have moved along it.
     variances = np.maximum(trust * variances + (1 - trust) * variances.mean(), 0.01 * np.median(variances))
-    return (axes * np.sqrt(variances)).T @ root if variances.min() > 0 else root
+    return (axes * np.sqrt(variances)).T @ factor if variances.min() > 0 else factor
 
 
 def _agreement(first: np.ndarray, second: np.ndarray) -> float:
@@ -86,5 +90,5 @@ def _agreement(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def change_of_widths(old: np.ndarray, new: np.ndarray) -> float:
-    """The largest factor, either way, by which a parameter's width differs between two roots."""
+    """The largest ratio, either way, by which a parameter's width differs between two factors."""
     return float(np.exp(np.abs(np.log(widths_of(new) / widths_of(old))).max()))

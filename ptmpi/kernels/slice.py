@@ -1,6 +1,6 @@
 """Slice sampling with stepping out and shrinkage (Neal 2003), along one direction after another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,12 @@ SPAN = 4.0
 MOST_SHRINKS = 2000
 
 
+@dataclass
+class SliceState:
+    # By chain, a covariance factor whose rows are the first intervals. Unless they are rotated, only its diagonal.
+    intervals: np.ndarray
+
+
 @dataclass(eq=False)
 class Slice(Kernel):
     """A step is a sweep over all parameters, or if `rotated` over the principal axes of the chain's draws.
@@ -28,6 +34,7 @@ class Slice(Kernel):
     widths: Given | None = None
     rotated: bool = False
     max_steps: int = 32
+    state: SliceState = field(init=False, repr=False)
 
     moves = ("slice",)
 
@@ -38,13 +45,12 @@ class Slice(Kernel):
         widths = 2 * setup.prior_spread if self._widths is None else self._widths
         if self.rotated:
             check_room_for_matrices(len(setup.betas), len(widths))
-        # A root for each chain, whose rows are the intervals.
-        self.state["root"] = np.array([np.diag(widths) if self.rotated else widths] * len(setup.betas))
+        self.state = SliceState(np.array([np.diag(widths) if self.rotated else widths] * len(setup.betas)))
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         start = walkers.x.copy()
         for axis in range(walkers.ndim):
-            intervals = self.state["root"][walkers.chain, axis]
+            intervals = self.state.intervals[walkers.chain, axis]
             if not self.rotated:
                 intervals = intervals[:, None] * (np.arange(walkers.ndim) == axis)
             line = _Line(walkers, target, intervals, f"slice {axis}")
@@ -93,29 +99,36 @@ class _Line:
             left, right = np.where(leftward, along, left), np.where(leftward, right, along)
 
 
+@dataclass
+class SliceTuning:
+    # The largest ratio by which the last round changed an interval of the cold chain.
+    change: float = np.inf
+
+
 @dataclass(eq=False)
 class SliceTuner(Tuner):
     kernel: Slice
+    state: SliceTuning = field(init=False, repr=False)
 
     def prepare(self, setup: Setup) -> None:
-        self.state["change"] = np.inf
+        self.state = SliceTuning()
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
-        roots, changes = self.kernel.state["root"], []
-        for chain, old in enumerate(roots):
+        factors, changes = self.kernel.state.intervals, []
+        for chain, old in enumerate(factors):
             offsets = centred(chain_draws(report, chain).x, setup.model)
-            root = SPAN * reshaped(old / SPAN, offsets)
-            changes.append(change_of_widths(old, root))
-            roots[chain] = _principal_axes(root) if self.kernel.rotated else root
-        self.state["change"] = changes[0]
+            factor = SPAN * reshaped(old / SPAN, offsets)
+            changes.append(change_of_widths(old, factor))
+            factors[chain] = _principal_axes(factor) if self.kernel.rotated else factor
+        self.state.change = changes[0]
 
     @property
     def settled(self) -> bool:
-        return self.state["change"] < 2
+        return self.state.change < 2
 
 
-def _principal_axes(root: np.ndarray) -> np.ndarray:
+def _principal_axes(factor: np.ndarray) -> np.ndarray:
     """Those of the correlations, so that no parameter's units matter."""
-    widths = widths_of(root)
-    _, lengths, axes = np.linalg.svd(root / widths)
+    widths = widths_of(factor)
+    _, lengths, axes = np.linalg.svd(factor / widths)
     return lengths[:, None] * axes * widths

@@ -8,12 +8,12 @@ from ptmpi.core.parts import walk
 from ptmpi.driver.sampler import Sampler
 from ptmpi.errors import InputError
 from ptmpi.kernels.base import Cycle
-from ptmpi.kernels.emulator import FittedScreen
+from ptmpi.kernels.delayed_acceptance import DelayedAcceptance
+from ptmpi.kernels.emulator import FittedDelayedAcceptance
 from ptmpi.kernels.hamiltonian import Hamiltonian
 from ptmpi.kernels.hamiltonian_tuner import HamiltonianTuner, ShareTuner
 from ptmpi.kernels.jumps import Jump, JumpProposal
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.screen import Screen
 from ptmpi.model import Model
 from ptmpi.search.search import Scouts
 
@@ -28,13 +28,13 @@ def with_jumps(jumps: Sequence[Jump], sampler: Sampler, model: Model) -> Sampler
     return replace(sampler, kernel=Cycle(kernels, [1, *(jump.weight for jump in jumps)]))
 
 
-def with_screen(surrogate: str | None, sampler: Sampler, model: Model) -> Sampler:
+def with_delayed_acceptance(surrogate: str | None, sampler: Sampler, model: Model) -> Sampler:
     """Delayed acceptance for each Metropolis kernel. The others need the likelihood itself in order to propose."""
     kernels = [part for _, part in walk(sampler.kernel) if isinstance(part, Metropolis)]
     if surrogate in ("model", "fitted") and not kernels:
         raise InputError(f"surrogate = {surrogate!r} screens only Metropolis moves, and this {sampler.name} has none")
     wanted = surrogate or ("model" if model.has_surrogate and kernels else "none")
-    screen = None if wanted == "none" else FittedScreen() if wanted == "fitted" else Screen()
+    screen = None if wanted == "none" else FittedDelayedAcceptance() if wanted == "fitted" else DelayedAcceptance()
     for kernel in kernels:
         kernel.screen = screen
     return replace(sampler, tuners=(*sampler.tuners, screen)) if screen else sampler

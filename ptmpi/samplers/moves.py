@@ -30,13 +30,13 @@ def walk_moves(walk: RandomWalk, acceptance: float | None = None) -> Moves:
     return Moves(Metropolis(walk), (RandomWalkTuner(walk, acceptance),))
 
 
-def gradient_moves(model: Model, walk: RandomWalk, most_leaps: int | None, acceptance: float | None = None) -> Moves:
+def gradient_moves(model: Model, walk: RandomWalk, most_steps: int | None, acceptance: float | None = None) -> Moves:
     """With a random walk beside them for integers, which have no gradient, and to free walkers from a bound.
 
     Close to one, a step in unbounded coordinates moves a walker by next to nothing.
     """
-    kernel = Hamiltonian(most_leaps, walk.peaks)
-    tuner = HamiltonianTuner(kernel, acceptance or (LANGEVIN_ACCEPTANCE if most_leaps == 1 else HAMILTONIAN_ACCEPTANCE))
+    kernel = Hamiltonian(most_steps, walk.peaks)
+    tuner = HamiltonianTuner(kernel, acceptance or (LANGEVIN_ACCEPTANCE if most_steps == 1 else HAMILTONIAN_ACCEPTANCE))
     bounded = np.isfinite([model.low, model.high]).any() and model.ndim <= MOST_DIMENSIONS_FOR_MATRICES
     weight, walking = 1 if model.integer.any() else WALK_WEIGHT * bounded, walk_moves(walk)
     if model.integer.all():

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 from ptmpi.driver.sampler import Sampler
 from ptmpi.kernels.given import Given
 from ptmpi.kernels.jumps import Jump
-from ptmpi.samplers.adjustments import with_jumps, with_screen
+from ptmpi.samplers.adjustments import with_delayed_acceptance, with_jumps
 from ptmpi.validation import Options, validate
 
 BUILDERS: dict[str, Callable[..., Sampler]] = {}
@@ -41,7 +41,10 @@ def named(kind: type[Chosen]) -> Callable[[Callable[[Chosen], Sampler]], Callabl
             options = validate(kind, values, f"{name} option")
             sampler = assemble(options)
             sampler.name, sampler.options = name, dict(options)
-            sampler.adjustments += (partial(with_jumps, options.jumps), partial(with_screen, options.surrogate))
+            sampler.adjustments += (
+                partial(with_jumps, options.jumps),
+                partial(with_delayed_acceptance, options.surrogate),
+            )
             return sampler
 
         builder.__name__, builder.__doc__ = name, f"{assemble.__doc__}\n\nOptions: {', '.join(kind.model_fields)}."

@@ -11,7 +11,7 @@ from ptmpi.kernels.adaptive import AdaptiveMetropolis, RobustTuner, ScaleAndShap
 from ptmpi.kernels.base import Cycle, Kernel
 from ptmpi.kernels.batch_tuner import BatchTuner
 from ptmpi.kernels.delayed_rejection import DelayedRejection
-from ptmpi.kernels.independence import Independent, ScaleSearch
+from ptmpi.kernels.independence import IndependenceProposal, ScaleSearch
 from ptmpi.kernels.metropolis import Metropolis
 from ptmpi.kernels.peak_starts import PeakStart
 from ptmpi.kernels.peaks import SCOUTS_FOR_A_LADDER, Peaks
@@ -123,7 +123,7 @@ def rwmh(options: RwmhOptions) -> Sampler:
 def imh(options: ImhOptions) -> Sampler:
     """Independent Metropolis-Hastings, with draws about the start or else the mode."""
     peaks = Peaks(only_for_starts=options.shape_is_given)
-    draws = Independent(**_steps(options, peaks))
+    draws = IndependenceProposal(**_steps(options, peaks))
     search = ScaleSearch(draws, options.batch) if options.adapts else None
     return from_peaks(Metropolis(draws), peaks, search, schedule=Schedule(least_scans_per_parameter=0))
 

@@ -9,19 +9,27 @@ from ptmpi.core.parts import Part, Setup
 COLD_WALKERS = 16
 
 
+@dataclass
+class LadderState:
+    betas: np.ndarray
+    cold_walkers: int = 1
+
+
 class Ladder(Part):
     """The chains' β, from 1 downward, and the number of cold walkers. Tuners may change both."""
 
+    state: LadderState
+
     def prepare(self, setup: Setup) -> None:
-        self.state.update(betas=np.ones(1), cold_walkers=1)
+        self.state = LadderState(np.ones(1))
 
     @property
     def betas(self) -> np.ndarray:
-        return self.state["betas"]
+        return self.state.betas
 
     @property
     def cold_walkers(self) -> int:
-        return self.state["cold_walkers"]
+        return self.state.cold_walkers
 
 
 @dataclass(eq=False)
@@ -36,7 +44,7 @@ class PowerLadder(Ladder):
     def prepare(self, setup: Setup) -> None:
         log_max = np.log(self.max_temperature)
         chains = self.chains or max(self.min_chains, int(1 + log_max * np.sqrt(setup.model.ndim)))
-        self.state.update(betas=np.exp(-log_max * np.linspace(0, 1, chains) ** self.exponent), cold_walkers=1)
+        self.state = LadderState(np.exp(-log_max * np.linspace(0, 1, chains) ** self.exponent))
 
 
 @dataclass(eq=False)
@@ -52,4 +60,4 @@ class WideLadder(Ladder):
         # By default, so many that whole scans give just the draws asked for.
         draws = setup.goal.draws if np.isfinite(setup.goal.draws) else 0
         walkers = self.walkers or max(count for count in range(1, COLD_WALKERS + 1) if draws % count == 0)
-        self.state.update(betas=np.append(1, self.max_temperature**-shares), cold_walkers=walkers)
+        self.state = LadderState(np.append(1, self.max_temperature**-shares), walkers)

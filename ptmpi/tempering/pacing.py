@@ -67,7 +67,7 @@ class Pacing(Tuner):
         chains = len(self.ladder.betas)
         spare = max(affordable_rows(setup, report.row_cost) - chains, chains / 2)
         wanted = chains * (0.25 if fitted and state["ready"] else np.clip(6 * acceptance, 0.5, 2))
-        self.ladder.state["cold_walkers"] = int(max(2, min(wanted, spare, MOST_WALKERS_FOR_FITS)))
+        self.ladder.state.cold_walkers = int(max(2, min(wanted, spare, MOST_WALKERS_FOR_FITS)))
 
     def after_tuning(self, setup: Setup) -> None:
         """Add cold walkers as far as they yield independent draws and leave scans enough for round trips."""
@@ -85,7 +85,7 @@ class Pacing(Tuner):
         if np.isfinite(goal.draws):
             # So that whole scans give just the draws asked for.
             walkers = max(count for count in range(1, walkers + 1) if goal.draws % count == 0)
-        self.ladder.state["cold_walkers"] = walkers
+        self.ladder.state.cold_walkers = walkers
 
     @property
     def settled(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup, Tuner
-from ptmpi.tempering.ladders import Ladder
+from ptmpi.tempering.ladders import Ladder, LadderState
 
 CHAINS_PER_BARRIER = 1.7
 MOST_CHAINS = 400
@@ -61,7 +61,7 @@ class PriorLadder(Ladder):
         guess = min(3 - CHAINS_PER_BARRIER * NORMAL_BARRIER * root * log_least, 10 + 4 * root)
         chains = self.chains or int(min(guess, max(6, affordable_rows(setup, 8))))
         betas = np.append(np.exp(np.linspace(0, log_least, chains - 1)), 0)
-        self.state.update(betas=betas, cold_walkers=max(1, chains // 2))
+        self.state = LadderState(betas, max(1, chains // 2))
 
 
 @dataclass(eq=False)
@@ -81,7 +81,7 @@ class LadderTuner(Tuner):
         if self.ladder.chains is None and abs(wanted - chains) > 0.6 + 0.03 * chains:
             chains = round(wanted)
         prior = report.history.log_likelihood[:, report.layout.of_chain(report.layout.chains - 1)].ravel()[-1000:]
-        self.ladder.state["betas"] = respaced(report.betas, rejection, chains, prior)
+        self.ladder.state.betas = respaced(report.betas, rejection, chains, prior)
         steady = abs(barrier - self.state["barrier"]) < 0.3 + 0.08 * barrier
         # Where the number of chains is given, high rejection rates cannot be helped.
         fixed = limited or self.ladder.chains is not None

@@ -9,7 +9,7 @@ import numpy as np
 
 from ptmpi.analysis.evidence.estimate import MIN_TERMS, Evidence
 from ptmpi.analysis.evidence.laplace import fit_mode
-from ptmpi.analysis.evidence.space import NormalSpace, Sample, log_normal
+from ptmpi.analysis.evidence.space import NormalPoints, NormalSpace, log_normal
 from ptmpi.estimators.bridge import Average, Link, NoEvidence, bridge, log_mean_exp
 from ptmpi.estimators.bridge import logistic as optimal_link
 
@@ -25,8 +25,8 @@ class Comparison:
     """`training` are the draws that `space` was fitted to. Averages use the others, since reuse would bias them."""
 
     space: NormalSpace
-    training: Sample
-    posterior: Sample
+    training: NormalPoints
+    posterior: NormalPoints
     evaluations: int
     seed: int
 
@@ -34,15 +34,15 @@ class Comparison:
         return np.random.default_rng([self.seed, 0]).standard_normal((self.evaluations, self.space.ndim))
 
     @cached_property
-    def fresh(self) -> Sample:
+    def fresh(self) -> NormalPoints:
         return self.space.evaluate(self.normal_draws())
 
     @cached_property
-    def best(self) -> Sample:
+    def best(self) -> NormalPoints:
         """The highest of the training draws and their mean, which in many dimensions beats every draw."""
         mean = self.space.evaluate(np.zeros((1, self.space.ndim)))
         top = int(self.training.log_density.argmax())
-        draw = Sample(self.training.points[top : top + 1], self.training.log_density[top : top + 1])
+        draw = NormalPoints(self.training.points[top : top + 1], self.training.log_density[top : top + 1])
         return max(mean, draw, key=lambda sample: sample.log_density[0])
 
 
@@ -73,7 +73,7 @@ def modified_harmonic_mean(comparison: Comparison) -> Evidence:
 
     limits = chdtri(comparison.space.ndim, 1 - GEWEKE_SHARES)
 
-    def log_taper(sample: Sample) -> np.ndarray:
+    def log_taper(sample: NormalPoints) -> np.ndarray:
         return _log(((sample.squared_radius[..., None] <= limits) / GEWEKE_SHARES).mean(-1))
 
     return _reciprocal("mhm", comparison, log_taper)
@@ -127,7 +127,7 @@ def sims_waggoner_zha(comparison: Comparison) -> Evidence:
     return _estimate("swz", mass.log_value - reciprocal.log_value, mass, reciprocal)
 
 
-def _reciprocal(method: str, comparison: Comparison, log_taper: Callable[[Sample], np.ndarray]) -> Evidence:
+def _reciprocal(method: str, comparison: Comparison, log_taper: Callable[[NormalPoints], np.ndarray]) -> Evidence:
     """The mean of q / p over a region of the posterior is q's mass in that region, over the evidence.
 
     The region leaves out where q far exceeds p: the draws never show that mass, and its terms have no finite variance.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ptmpi.analysis.evidence.space import NormalSpace, Sample
+from ptmpi.analysis.evidence.space import NormalPoints, NormalSpace
 from ptmpi.estimators.bridge import NoEvidence
 
 # In standard deviations of the draws.
@@ -12,7 +12,7 @@ MAX_ITERATIONS = 200
 BATCH_VALUES = 2**20
 
 
-def fit_mode(space: NormalSpace, start: Sample) -> tuple[float, float]:
+def fit_mode(space: NormalSpace, start: NormalPoints) -> tuple[float, float]:
     """The log density at the mode nearest `start`, and the log determinant of minus its Hessian."""
     from scipy.optimize import minimize
 

@@ -36,16 +36,16 @@ def weigh_proposals(selection: Selection) -> Weighing:
         raise NoEvidence("the sampler made no independent draws from a fitted proposal")
     scans, selection = max(len(selection.scans), 200), selection.thinned(MAX_DRAWS)
     at_walkers, at_proposals = selection.read(LOG_WEIGHT), selection.read(PROPOSED_LOG_WEIGHT)
-    offered = ~(np.isnan(at_walkers) | np.isnan(at_proposals))
-    if len(selection.scans) < MIN_SCANS or not offered.any():
+    proposed = ~(np.isnan(at_walkers) | np.isnan(at_proposals))
+    if len(selection.scans) < MIN_SCANS or not proposed.any():
         raise NoEvidence("the sampler made too few independent draws")
-    walkers, proposals = bridge(at_walkers[offered], at_proposals[offered])
+    walkers, proposals = bridge(at_walkers[proposed], at_proposals[proposed])
     if walkers.terms < MIN_TERMS:
         raise NoEvidence("the fitted proposal overlaps the posterior too little")
-    influence = np.zeros(offered.shape)
-    influence[offered] = walkers.influence + proposals.influence
-    error = error_of_mean(influence.mean(1)) / float(offered.mean())
-    log_ratios = at_walkers[offered] - walkers.log_value
+    influence = np.zeros(proposed.shape)
+    influence[proposed] = walkers.influence + proposals.influence
+    error = error_of_mean(influence.mean(1)) / float(proposed.mean())
+    log_ratios = at_walkers[proposed] - walkers.log_value
     if np.mean(log_ratios < GOOD_FIT) < 0.5:
         return Weighing(Evidence("proposal_bridge", walkers.log_value, error))
 
@@ -53,7 +53,7 @@ def weigh_proposals(selection: Selection) -> Weighing:
     # Where that is a good part of the run, about as much of the posterior may be unvisited as is seen.
     error = hypot(error, float(np.mean(log_ratios > np.log(scans / 10))))
     # Where the posterior exceeds the proposal by more than the number of proposals, none of them is likely to land.
-    looks = offered.any(axis=(0, 1))
+    looks = proposed.any(axis=(0, 1))
     unreached = at_walkers[..., looks] - walkers.log_value > np.log(len(log_ratios))
     share = float(unreached.mean())
     if share < BLIND_SHARE or _leave_by_their_own_moves(unreached, selection.scans.step / float(looks.mean())):

@@ -18,7 +18,7 @@ NEAR_BOUND = 8.0
 
 
 @dataclass(frozen=True)
-class Sample:
+class NormalPoints:
     """Points in normal coordinates, and the unnormalised log posterior density in those coordinates."""
 
     points: np.ndarray
@@ -62,30 +62,30 @@ class NormalSpace:
         if fixed := [name for name, span in zip(model.names, np.ptp(free, axis=0), strict=True) if span == 0]:
             raise NoEvidence(f"{fixed[0]} has the same value in every draw")
         try:
-            self._root = np.linalg.cholesky(np.atleast_2d(np.corrcoef(free, rowvar=False)))
+            self._factor = np.linalg.cholesky(np.atleast_2d(np.corrcoef(free, rowvar=False)))
         except np.linalg.LinAlgError:
             raise NoEvidence("the draws do not span every direction; run longer") from None
         self._scale = scale
-        self._log_volume = np.log(scale).sum() + np.log(np.diag(self._root)).sum()
+        self._log_volume = np.log(scale).sum() + np.log(np.diag(self._factor)).sum()
 
-    def place(self, positions: np.ndarray, log_likelihood: np.ndarray) -> Sample:
+    def place(self, positions: np.ndarray, log_likelihood: np.ndarray) -> NormalPoints:
         """Positions whose likelihood is known. Leading axes are kept."""
         rows = positions.reshape(-1, self.ndim)
         free, log_jacobian = self._unbounded.forward(self._open(rows))
-        points = np.linalg.solve(self._root, ((free - self._mean) / self._scale).T).T
+        points = np.linalg.solve(self._factor, ((free - self._mean) / self._scale).T).T
         log_density = log_likelihood.ravel() + self.model.log_prior(rows) - log_jacobian + self._log_volume
-        return Sample(points.reshape(positions.shape), log_density.reshape(log_likelihood.shape))
+        return NormalPoints(points.reshape(positions.shape), log_density.reshape(log_likelihood.shape))
 
-    def evaluate(self, points: np.ndarray) -> Sample:
+    def evaluate(self, points: np.ndarray) -> NormalPoints:
         """Calls the likelihood, in one batch. Points outside the prior, or where it is NaN, have density zero."""
-        opened, log_jacobian = self._unbounded.backward(self._mean + self._scale * (points @ self._root.T))
+        opened, log_jacobian = self._unbounded.backward(self._mean + self._scale * (points @ self._factor.T))
         positions = self.model.wrap(opened)
         log_density = self.model.log_prior(positions)
         inside = np.isfinite(log_density) & ((opened > self._low) & (opened < self._high)).all(1)
         log_density = np.where(inside, log_density - log_jacobian, -np.inf)
         if inside.any():
             log_density[inside] += self._evaluate(positions[inside])
-        return Sample(points, np.where(np.isnan(log_density), -np.inf, log_density + self._log_volume))
+        return NormalPoints(points, np.where(np.isnan(log_density), -np.inf, log_density + self._log_volume))
 
     def _open(self, positions: np.ndarray) -> np.ndarray:
         opened = positions.copy()

@@ -1,5 +1,7 @@
 """Delayed acceptance (Christen & Fox 2005): a surrogate refuses most proposals before the likelihood is paid for."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup, Tuner
@@ -10,12 +12,20 @@ from ptmpi.model import Model
 from ptmpi.tempering.starts import nearest_chains
 
 # The first stage's log ratio is held within this, so that no surrogate can close off a region (Banterle et al. 2019).
-LARGEST_VERDICT = 5.0
+LARGEST_LOG_RATIO = 5.0
 CHECKED_DRAWS = 100
 
 
-class Screen(Tuner):
+@dataclass
+class SurrogateState:
+    # By chain, whether the surrogate is in use.
+    trusted: np.ndarray
+
+
+class DelayedAcceptance(Tuner):
     """The model's own surrogate. After each round, a chain goes on using it only if it explains the chain's draws."""
+
+    state: SurrogateState
 
     def bind(self, model: Model) -> None:
         if not model.has_surrogate:
@@ -23,13 +33,13 @@ class Screen(Tuner):
         self.model = model
 
     def prepare(self, setup: Setup) -> None:
-        self.state["trusted"] = np.ones(len(setup.betas), bool)
+        self.state = SurrogateState(np.ones(len(setup.betas), bool))
 
     def log_ratio(self, walkers: Walkers, proposed: Points, untempered: np.ndarray) -> np.ndarray:
         """The first stage's. It changes sign with the direction of the move, which is all that exactness needs."""
-        wanted = walkers.active & self.state["trusted"][walkers.chain] & (proposed.log_prior > -np.inf)
+        wanted = walkers.active & self.state.trusted[walkers.chain] & (proposed.log_prior > -np.inf)
         log_ratio = walkers.beta * self._change(walkers, proposed, wanted) + untempered
-        return np.where(wanted & ~np.isnan(log_ratio), log_ratio.clip(-LARGEST_VERDICT, LARGEST_VERDICT), 0.0)
+        return np.where(wanted & ~np.isnan(log_ratio), log_ratio.clip(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO), 0.0)
 
     def _change(self, walkers: Walkers, proposed: Points, wanted: np.ndarray) -> np.ndarray:
         for points in (walkers, proposed):
@@ -48,10 +58,10 @@ class Screen(Tuner):
             draws = chain_draws(report, chain)
             draws = draws[:: -(-len(draws) // CHECKED_DRAWS)]
             trusted.append(explains(self.model.evaluate_surrogate(draws.x), draws.log_likelihood, beta))
-        self.state["trusted"] = np.array(trusted)
+        self.state.trusted = np.array(trusted)
 
     def after_tuning(self, setup: Setup) -> None:
-        if not self.state["trusted"][0]:
+        if not self.state.trusted[0]:
             setup.warn("The surrogate did not follow the likelihood in warm-up, so the cold chain ran without it.")
 
 
