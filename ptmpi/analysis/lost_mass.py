@@ -12,6 +12,9 @@ NEIGHBOURHOOD = 0.02
 # Rejections border the posterior if they lie in the neighbourhoods of this share of the draws,
 # and if those that do are this share of the cold chain's proposals.
 BORDERING_DRAWS, BORDERING_PROPOSALS = 0.005, 0.001
+# For a local normal fit: the fewest draws, and the factor on a χ² limit that allows for its being so rough.
+LEAST_NEIGHBOURS, ALLOWANCE = 20, 1.5
+JITTER = 1e-12
 
 # Draws are counted within this many floats of a bound, and within its square. Near 0, floats span far more decades.
 RIM_FLOATS, RIM_FLOATS_AT_ZERO = 1e3, 1e40
@@ -55,11 +58,31 @@ def bordering_rejections(selection: Selection) -> list[Border]:
     radii = np.quantile(cdist(white, white), NEIGHBOURHOOD, axis=1)
     found = []
     for cause, points in info.cold_rejected_points.items():
-        distances = cdist((np.array(points) - centre) @ whiten, white)
+        distances = cdist(rejected := (np.array(points) - centre) @ whiten, white)
         near, share = distances < radii, info.cold_rejections[cause] / max(info.cold_evaluations, 1)
+        for row in np.flatnonzero(near.any(axis=1)):
+            near[row] &= _resembles_neighbours(rejected[row], white[distances[row].argsort()])
         if near.any(axis=0).mean() >= BORDERING_DRAWS and share * near.any(axis=1).mean() >= BORDERING_PROPOSALS:
             found.append(Border(cause, share, np.array(points[distances.min(axis=1).argmin()])))
     return found
+
+
+def _resembles_neighbours(point: np.ndarray, nearest_first: np.ndarray) -> bool:
+    """Whether a normal law fitted to the nearest draws could have given the point.
+
+    A ball is too coarse beside a thin, curved ridge, or between narrow modes.
+    """
+    from scipy.special import chdtri
+
+    ndim = len(point)
+    count = max(LEAST_NEIGHBOURS, min(4 * ndim, len(nearest_first) // 10))
+    neighbours = nearest_first[:count]
+    offset = point - neighbours.mean(axis=0)
+    if count < 4 * ndim:
+        distance = np.sum(offset**2 / (neighbours.var(axis=0) + JITTER))
+    else:
+        distance = offset @ np.linalg.solve(np.cov(neighbours, rowvar=False) + JITTER * np.eye(ndim), offset)
+    return bool(distance < ALLOWANCE * chdtri(ndim, 0.001))
 
 
 def _some(draws: np.ndarray, most: int) -> np.ndarray:
@@ -74,7 +97,7 @@ def _whitening(draws: np.ndarray) -> np.ndarray:
     if len(draws) < 10 * draws.shape[1]:
         return np.diag(1 / spread)
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(scaled, rowvar=False)))
-    return axes / np.sqrt(np.maximum(variances, 1e-12)) / spread[:, None]
+    return axes / np.sqrt(np.maximum(variances, JITTER)) / spread[:, None]
 
 
 def unresolved_rims(selection: Selection) -> list[Rim]:

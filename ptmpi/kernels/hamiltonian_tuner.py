@@ -51,7 +51,7 @@ class HamiltonianTuner(Tuner):
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, scouts = self.kernel.state, self.kernel.scouts
-        state.noisy = self.state.seen_noise = self.state.seen_noise or _is_noisy(chain_draws(report, 0), setup)
+        state.noisy = self.state.seen_noise = self.state.seen_noise or _is_noisy(report, setup)
         modes = normal_fits(scouts, setup, 1.0) if scouts else None
         to_basis = whitened(np.eye(setup.model.ndim), state.basis * state.units) if state.basis.size else None
         for chain, old in enumerate(state.factor):
@@ -79,8 +79,11 @@ class HamiltonianTuner(Tuner):
         return self.state.settled
 
 
-def _is_noisy(draws: Points, setup: Setup) -> bool:
-    draws = draws[np.linspace(0, len(draws) - 1, REPEATED_DRAWS).astype(int)]
+def _is_noisy(report: RoundReport, setup: Setup) -> bool:
+    """Walkers are taken evenly from the whole layout, so from cold and hot chains."""
+    draws = report.history[
+        *(np.linspace(0, size - 1, REPEATED_DRAWS).astype(int) for size in report.history.x.shape[:2])
+    ]
     return not np.allclose(setup.evaluate(draws.x).log_likelihood, draws.log_likelihood, rtol=1e-9, atol=NOISE_NATS)
 
 

@@ -44,6 +44,23 @@ def test_failures_decide_the_verdict_only_if_they_border_the_posterior(ndim, pro
     assert far.converged and f"raised {CAUSE} at {far.info.rejections[CAUSE]:,} points" in far.summary()
 
 
+@pytest.mark.parametrize("gap", [0, 10])
+@pytest.mark.parametrize("shape", ["ridge", "two modes"])
+def test_nearness_is_measured_in_the_posteriors_local_widths(shape, gap):
+    def placed(z):
+        if shape == "ridge":
+            return np.array([z[0], z[0] ** 2 + z[1] / 30])
+        return np.array([z[0] + 200 * (z[2] > 1.8), z[1]])
+
+    z = np.random.default_rng(0).standard_normal((3, 4, 1, 2000))
+    tally = RejectionTally(cold_evaluations=4000)
+    failed = z[:, 0, 0, :200].copy()
+    failed[1 if shape == "ridge" else 0] += gap
+    for point in placed(failed).T:
+        tally.add(CAUSE, point, cold=True)
+    assert Result(run_of(placed(z), -(z[1] ** 2), **asdict(tally))).converged == bool(gap)
+
+
 def test_nan_is_such_a_failure_too():
     result = cut_off(0.5, 2, "fit", "NaN")
     assert "failed (NaN)" in result.verdict.reasons[0] and "every check passed" not in result.summary()
