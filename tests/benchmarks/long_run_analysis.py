@@ -2,7 +2,7 @@
 
     python tests/benchmarks/long_run_analysis.py [--draws N] [--parameters D] [--walkers W]
 
-The run is synthetic, and takes 3 GB in the temporary folder, twice that while it is folded.
+The run is synthetic, and takes 3 GB in the temporary folder, twice that while it is merged.
 Exits 1 if a target is missed.
 """
 

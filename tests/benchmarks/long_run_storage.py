@@ -1,10 +1,10 @@
 """Does a run's cost grow with its length? `python tests/benchmarks/long_run_storage.py [--draws 1000000]`.
 
-Samples 30 parameters for that many draws and for ten times as many, each in a new process, with a checkpoint after
-the same number of scans. Prints peak memory and CPU times: of a checkpoint and of its segment (the least of the run's
-last 30), of the merge, and of reading every parameter back. The kernel's share of the merge is given apart, beside its
-time for a plain copy of run.h5: in a virtual machine, its cost for a new page of file cache varies tenfold. The longer
-run needs 6 GB of disk.
+Samples 30 parameters for that many draws and for ten times as many, each in a new process, with a checkpoint after the
+same number of scans. Prints peak memory and CPU times: of a checkpoint and of its segment (the least of the run's last
+30), of the merge, of reading every parameter back, and of the check for damage. The kernel's share of the merge is
+given apart, beside its time for a plain copy of run.h5: in a virtual machine, its cost for a new page of file cache
+varies tenfold. The longer run needs 6 GB of disk.
 """
 
 import argparse
@@ -34,6 +34,7 @@ HEADINGS = (
     "merge: kernel s",
     "plain copy s",
     "read s",
+    "check s",
 )
 
 
@@ -79,9 +80,12 @@ def measure(draws):
         for name in priors:
             run.read(name)
         reading = time.process_time() - began
+        began = time.process_time()
+        run.verify()
+        checking = time.process_time() - began
         copying = seconds_to_copy(Path(folder, "run.h5"))
     merge = [merges[0] - merges_in_kernel[0], merges_in_kernel[0], copying]
-    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), *merge, reading]
+    return [peak, 1000 * min(checkpoints[-30:]), 1000 * min(segments[-30:]), *merge, reading, checking]
 
 
 def main():
