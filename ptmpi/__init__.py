@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 # Under a launcher this import sees to it that an uncaught error ends the whole job.
 from ptmpi.ranks import is_root
+from ptmpi.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ptmpi import samplers

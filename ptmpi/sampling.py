@@ -1,6 +1,8 @@
 """The entry point: run a sampler on a model."""
 
+from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,16 @@ from ptmpi.core.target import call_likelihood
 from ptmpi.driver.loop import Driver
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.plan import Plan, make_plan
+from ptmpi.driver.same_model import agreed_options
 from ptmpi.driver.sampler import Sampler
-from ptmpi.errors import InputError
+from ptmpi.errors import InputError, RunError
+from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.job.interrupts import Ending, Interrupts
 from ptmpi.job.watchdog import Watchdog
 from ptmpi.model import Model
-from ptmpi.ranks import connect
-from ptmpi.ranks.single import Spread
+from ptmpi.ranks import Ranks, connect
 from ptmpi.samplers.registry import OPTION_NAMES
-from ptmpi.storage import Store, open_run, open_store
+from ptmpi.storage import StoredRun, open_run, open_store
 from ptmpi.validation import validate
 
 
@@ -30,35 +33,69 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
     docs/config.md lists the options, which are those of [run] in a config.
     """
     sampler, run_options = _checked(model, sampler, options)
-    # The likelihood may change directory.
-    folder = run_options.output and run_options.output.expanduser().absolute()
     ranks = connect(run_options.comm, run_options.ranks_per_call)
     with (
         ranks.guard(),
         Interrupts(run_options.max_time) as interrupts,
         Watchdog(model.in_progress, model.names, f"rank {ranks.world_rank}", ranks.abort, run_options.call_timeout),
     ):
+        if run_options.processes > 1 and ranks.world_size > 1:
+            raise InputError(
+                f"processes = {run_options.processes} is for a run with no launcher, but this job has "
+                f"{ranks.world_size} ranks, which share the work already. Leave out one or the other"
+            )
+        outcome = None
         if ranks.is_follower:
-            ending, in_memory = ranks.follow(partial(call_likelihood, model))
+            ranks.follow(partial(call_likelihood, model))
         else:
-            with open_store(run_options.output, ranks, run_options.overwrite) as store:
-                driver = Driver(model, sampler, run_options, ranks, store, interrupts)
-                with np.errstate(all="ignore"):
-                    info = driver.run()
-                outcome = partial(_outcome, info, store, interrupts, run_options, ranks.launched)
-                ending, in_memory = ranks.lead(outcome)
-            ranks.release((ending, in_memory))
+            outcome = _run(model, sampler, agreed_options(model, sampler, run_options, ranks), ranks, interrupts)
+            ranks.release()
+        ending = ranks.tell_all(outcome and outcome[0])
+        run = _on_every_rank(outcome and outcome[1], ranks)
+    assert ending is not None
     interrupts.leave(ending)
-    # Not `load`, which would have every rank read the whole run to check it again.
-    return Result(open_run(folder) if folder else in_memory)
+    return Result(run)
 
 
-def _outcome(
-    info: Any, store: Store, interrupts: Interrupts, options: RunOptions, launched: bool, _: Spread
-) -> tuple[Ending, Any]:
-    """What rank 0 tells the others at the end: whether to go on, and the run itself if it is not on disk."""
-    ending = interrupts.ending(info, options.output, options.overwrite, launched)
-    return ending, None if options.output else store.read(info)
+def _run(
+    model: Model, sampler: Sampler, options: RunOptions, ranks: Ranks, interrupts: Interrupts
+) -> tuple[Ending, StoredRun] | None:
+    """Returns, on rank 0, whether the script goes on, and the run."""
+    with ExitStack() as stack:
+        store, pool = stack.enter_context(open_store(options.output, ranks, options.overwrite)), None
+        if options.processes > 1:
+            from ptmpi.evaluation.processes import ProcessPool
+
+            pool = stack.enter_context(ProcessPool(model, options.processes, options.call_timeout))
+        driver = Driver(sampler, options, Evaluator(model, ranks, pool), store, interrupts)
+        try:
+            with np.errstate(all="ignore"):
+                info = driver.run()
+        except MemoryError as error:
+            raise RunError(
+                f"out of memory ({error or 'in Python'}), with {driver.state.layout.walkers:,} walkers of "
+                f"{model.ndim:,} parameters. Allow the job more, or use fewer replicas or chains"
+                + ("" if options.output else ", or give an `output` folder for the draws")
+            ) from None
+        if info is None:
+            return None
+        run = open_run(store.folder) if store.folder else store.read(info)
+        return interrupts.ending(info, options.output, options.overwrite, ranks.launched), run
+
+
+def _on_every_rank(run: StoredRun | None, ranks: Ranks) -> StoredRun:
+    """Rank 0's run. The others get a copy unless they all see its folder, which may be on one node's own disk."""
+    folder: Path | None
+    folder, elapsed = ranks.tell_all((run.path, run.info.elapsed) if run else (None, 0.0))
+    if run is None and folder is not None:
+        with suppress(InputError, OSError):
+            run = open_run(folder)
+    if ranks.all_say(run is not None and run.info.elapsed == elapsed):
+        assert run is not None
+        return run
+    copy = ranks.tell_all(run.in_memory() if run and ranks.is_root else None)
+    assert copy is not None
+    return run if run and ranks.is_root else copy
 
 
 def plan(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Plan:

@@ -11,7 +11,6 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.points import Walkers
 from ptmpi.core.randomness import Randomness
 from ptmpi.core.target import Target
-from ptmpi.ranks import Ranks
 
 LEVELS = [0.1, 0.3, 0.5, 0.7, 0.9]
 # Some 30,000 statistics are tested in all. Chance takes one of them this far once in 60 sets of seeds.
@@ -123,7 +122,7 @@ class Rig:
         self.sampler, self.model = replace(sampler.suited_to(model), adjustments=()), model
         ptmpi.sample(model, self.sampler, seed=1, progress=False, **({"draws": 1, "warmup": 100} | run))
         self.kernel, self.betas = self.sampler.kernel, self.sampler.ladder.betas
-        self.target = Target(model, Ranks(), model.has_gradient)
+        self.target = Target(model)
 
     def exact(self, replicas):
         points = self.target.evaluate(np.concatenate([exact_draws(self.model, beta, replicas) for beta in self.betas]))

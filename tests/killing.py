@@ -24,6 +24,12 @@ RUNS = {
 }
 
 
+def _is_rank(pid):
+    with suppress(OSError, IndexError):
+        return Path(f"/proc/{pid}/cmdline").read_text().split("\0")[1] == job.__file__
+    return False
+
+
 class Campaign:
     def __init__(self, place, sampler, **options):
         self.place = Path(place).resolve()
@@ -52,7 +58,7 @@ class Campaign:
         with started(ranks, *job.arguments(self.folder, pause=0.002, **self.options)) as running:
             wait_until(lambda: self._last_write() != before or running.poll() is not None)
             time.sleep(seconds)
-            if rng.random() < 0.5 and (processes := descendants(running.pid)[:ranks]):
+            if rng.random() < 0.5 and (processes := list(filter(_is_rank, descendants(running.pid)))):
                 with suppress(ProcessLookupError):
                     os.kill(rng.choice(processes), signal.SIGKILL)
             else:

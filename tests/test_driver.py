@@ -3,11 +3,11 @@
 import job
 import numpy as np
 import pytest
+from launching import mpiexec
 from scipy import stats
 
 import ptmpi
-from ptmpi.driver.position import Position
-from ptmpi.driver.progress import Progress
+from ptmpi.driver import progress
 from ptmpi.samplers import parallel
 from ptmpi.storage import chain_logs, open_run
 
@@ -38,10 +38,10 @@ def test_the_ladder_and_the_widths_are_bies(options, temperatures, tmp_path):
 
 
 def test_round_trips_are_counted_exactly_when_every_swap_succeeds():
-    """One walker then reaches the cold end in every other scan."""
+    """One walker then reaches the cold end in every other scan. Those that set out in warm-up do not count."""
     sampler = parallel(chains=5, swap_scheme="even_odd")
     result = ptmpi.sample(normal_model(lambda x: 0.0), sampler, **SHORT)
-    assert result.round_trips.tolist() == [30] * 4
+    assert result.round_trips.tolist() == [28] * 4
     assert result.swap_rates.tolist() == [1] * 4
 
 
@@ -187,12 +187,20 @@ def test_another_cpus_rounding_and_an_unstated_seed_are_no_change(tmp_path):
     assert (result.info.seed, open_run(tmp_path / "fit").scans) == (seed, 80)
 
 
-def test_progress_gives_no_time_for_a_stop_that_is_out_of_reach(capsys):
-    progress, position = Progress(True), Position(scan=5, evaluations=20, sampling=True, between_rounds=False)
-    progress.show(position, done=1e-18)
-    progress.show(position, done=0.5)
-    far, near = capsys.readouterr().err.splitlines()
-    assert "left" not in far and near.endswith(" left")
+@pytest.mark.parametrize(("stop", "is_told"), [({"draws": 60}, True), ({"ess": 20}, False)])
+def test_progress_gives_a_time_left_only_where_counts_end_the_run(stop, is_told, capsys, monkeypatch):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    ptmpi.sample(normal_model(), "rwmh", warmup=50, seed=1, **stop)
+    lines = capsys.readouterr().err.splitlines()
+    assert {line.endswith(" left") for line in lines if line.startswith("warm-up")} == {False}
+    assert {line.endswith(" left") for line in lines if line.startswith("sampling")} == {is_told}
+
+
+def test_progress_gives_no_time_for_a_stop_that_is_out_of_reach(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr(progress, "LONGEST_FORECAST", 0)
+    ptmpi.sample(normal_model(), "rwmh", **SHORT | {"progress": True})
+    assert "sampling: scan" in (text := capsys.readouterr().err) and " left" not in text
 
 
 @pytest.mark.parametrize(
@@ -201,3 +209,38 @@ def test_progress_gives_no_time_for_a_stop_that_is_out_of_reach(capsys):
 def test_a_likelihood_written_for_the_other_convention_is_told_the_shape(vectorized, likelihood, shape):
     with pytest.raises(ptmpi.RunError, match=rf"vectorized = {vectorized}, it is given an array of shape \({shape}\)"):
         ptmpi.sample(normal_model(likelihood, ndim=3, vectorized=vectorized), "parallel", **SHORT)
+
+
+def test_a_solver_that_fails_on_part_of_the_posterior_is_counted_and_fails_the_verdict():
+    failures = []
+
+    def solver(edge):
+        def log_likelihood(x):
+            if x[0] > edge:
+                failures.append(x)
+                raise np.linalg.LinAlgError
+            return -x @ x / 2
+
+        return normal_model(log_likelihood, reject=np.linalg.LinAlgError)
+
+    near = ptmpi.sample(solver(0.5), "rwmh", ess=400, seed=1, progress=False)
+    assert near.info.rejections == {"LinAlgError": len(failures)}
+    assert 0 < near.info.cold_rejections["LinAlgError"] < near.info.cold_evaluations
+    assert near.info.cold_evaluations == near.evaluations - near.info.warmup_evaluations
+    assert not near.converged and "LinAlgError" in near.verdict.reasons[0]
+    far = ptmpi.sample(solver(6), "rwmh", ess=400, seed=1, progress=False)
+    assert far.converged and "LinAlgError" in far.summary()
+
+
+def test_lack_of_memory_is_named_with_its_remedy():
+    with pytest.raises(ptmpi.InputError, match="10,000,000 walkers are past the limit"):
+        ptmpi.sample(normal_model(), parallel(chains=1000), replicas=10_000)
+    text = """
+import resource, ptmpi, ptmpi.sampling, rank_cases
+model, sampler = ptmpi.Model(rank_cases.wide, rank_cases.box(50), vectorized=True), ptmpi.samplers.parallel(chains=100)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 400_000_000,) * 2)
+ptmpi.sample(model, sampler, replicas=10_000)
+"""
+    last_line = mpiexec(None, "-c", text).stderr.splitlines()[-1]
+    assert "RunError: out of memory" in last_line and "1,000,000 walkers" in last_line and "fewer replicas" in last_line

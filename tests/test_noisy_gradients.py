@@ -9,6 +9,7 @@ import ptmpi
 from ptmpi.core.layout import Layout
 from ptmpi.core.points import Walkers
 from ptmpi.core.randomness import Randomness
+from ptmpi.core.target import Target
 
 WALKERS = 20_000
 PRIORS = [stats.norm(0, np.sqrt(2))]
@@ -27,22 +28,9 @@ def noisy_model(kind):
     return ptmpi.Model(log_likelihood, PRIORS, vectorized=True, gradient=True)
 
 
-class PlainTarget:
-    def __init__(self, model):
-        self.model = model
-
-    def points(self, table):
-        return ptmpi.core.points.Points(table, 1, 0)
-
-    def evaluate(self, x, where, gradient=False):
-        found = self.model.evaluate(x, True)
-        value = np.where(where, np.fmax(found.log_likelihood, -np.inf), -np.inf)
-        return self.points(np.column_stack([x, value, self.model.log_prior(x), 0 * value, found.gradient]))
-
-
 def drift(kernel, model, kind):
     """In standard errors, how far exact draws of position and noise move, if each step starts without a gradient."""
-    rng, target = np.random.default_rng(0), PlainTarget(model)
+    rng, target = np.random.default_rng(0), Target(model)
     x = rng.standard_normal(WALKERS)
     # The noise of a walker that has been accepted is tilted by its own exponential.
     noise = (x > 0) * (np.log(2) if kind == "fails" else rng.normal(0.5, 1, WALKERS))

@@ -1,7 +1,8 @@
 """The parts that a sampler is made of, and what the driver tells them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -19,11 +20,13 @@ State = dict[str, Any]
 
 @dataclass(frozen=True)
 class Goal:
-    """The stops that a run was first started with. Warm-up is planned for these, whatever they become later."""
+    """What the run is to deliver, as its present options have it. Warm-up is planned for this."""
 
     evaluations: float
     ess: float = np.inf
     draws: float = np.inf
+    # Whether the user wants the hot chains themselves: their draws, or an evidence from the ladder.
+    hot_chains: bool = False
 
 
 @dataclass
@@ -33,8 +36,9 @@ class Setup:
     model: Model
     goal: Goal
     random: Randomness
-    # evaluate(x, gradient=False) and spread(function, tasks) share their work among the ranks.
+    # These three share their work among the ranks or processes; see `Evaluator`. The first is (x, gradient=False).
     evaluate: Callable[..., Points]
+    evaluate_each: Callable[[Iterable[Any]], list[Any]]
     spread: Callable[[Callable[[Any, Any], Any], Sequence[Any]], list[Any]]
     evaluations: Callable[[], int]
     warn: Callable[[str], None]
@@ -43,6 +47,8 @@ class Setup:
     start: np.ndarray | None = None
     betas: np.ndarray = field(default_factory=lambda: np.ones(1))
     replicas: int = 1
+    # Draws have been kept already, so the β and the number of walkers stay as they are, whatever a tuner asks.
+    fixed_layout: bool = False
 
     @cached_property
     def prior_draws(self) -> np.ndarray:
@@ -150,6 +156,16 @@ class Part:
         """Fill `state`. Called once in a run, on rank 0."""
 
 
+class Review(IntEnum):
+    """A tuner's answer to what sampling has shown. The highest of all answers is followed."""
+
+    GO_ON = 0
+    # Tune again, and add later draws to those already kept.
+    ADAPT = 1
+    # Tune again, on any ladder. The draws so far leave the result, but stay in the folder.
+    SET_ASIDE = 2
+
+
 class Tuner(Part):
     """Adjusts other parts during warm-up, and never after it."""
 
@@ -163,7 +179,11 @@ class Tuner(Part):
         """Called on rank 0."""
 
     def after_tuning(self, setup: Setup) -> None:
-        """Called once, on rank 0, before the last stretch of warm-up."""
+        """Called on rank 0, before the last stretch of warm-up."""
+
+    def review(self, report: RoundReport, setup: Setup) -> Review:
+        """Called on rank 0 at each check, with the scans since the last. It must not change the kernel."""
+        return Review.GO_ON
 
     @property
     def settled(self) -> bool:
@@ -189,15 +209,21 @@ class Search(Part):
     def follow(self, report: RoundReport, setup: Setup) -> None:
         """Take up what a round has found."""
 
+    def review(self, setup: Setup) -> None:
+        """Called at each check in sampling. The goal may have been raised, which can call for more search."""
 
-def walk(value: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Part]]:
-    """Each part within `value` once, with a name for it; a part comes after those that it holds."""
+    def record(self) -> dict[str, Any] | None:
+        """What has been searched and found, as JSON values for the run's description."""
+        return None
+
+
+def walk(value: Any, seen: set[int] | None = None) -> Iterator[tuple[str, Part]]:
+    """Each part within `value` once, with its class's name; a part comes after those that it holds."""
     seen = set() if seen is None else seen
     if isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from walk(item, f"{path}.{index}", seen)
+        for item in value:
+            yield from walk(item, seen)
     elif isinstance(value, Part) and id(value) not in seen:
         seen.add(id(value))
-        for name, item in list(vars(value).items()):
-            yield from walk(item, f"{path}.{name}".lstrip("."), seen)
-        yield path, value
+        yield from walk(list(vars(value).values()), seen)
+        yield type(value).__name__, value

@@ -93,7 +93,7 @@ class WalkerRandomness:
         return self.source.shared(self.group, purpose)
 
     def _draw(self, purpose: str, law: Law, shape: tuple[int, ...]) -> np.ndarray:
-        """The caller may change the array, for no other scan reads that part of the span."""
+        """The caller may change the array. A step that is made again must get the same numbers."""
         self.source.claim((self.group, purpose, "rows"))
         scan, use = self.source.scan, (purpose, law, shape)
         span = self._spans.get(use)
@@ -101,7 +101,7 @@ class WalkerRandomness:
             span = self._draw_span(*use)
             if len(span[0]) > 1 and (use in self._spans or len(self._spans) < MOST_SPANS_HELD):
                 self._spans[use] = span
-        return span[1][scan - span[0].start]
+        return span[1][scan - span[0].start].copy() if len(span[0]) > 1 else span[1][0]
 
     def _draw_span(self, purpose: str, law: Law, shape: tuple[int, ...]) -> tuple[range, np.ndarray]:
         """The scans of the present span, and their numbers as (scan, walker, ...)."""

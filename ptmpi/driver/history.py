@@ -1,22 +1,23 @@
-"""Snapshots of all walkers in a round of warm-up, for tuners to learn from."""
+"""Snapshots of all walkers in a round, for tuners to learn from."""
 
-from ptmpi.driver.position import Position
+from ptmpi.driver.state import RunState
 
-MOST_SNAPSHOTS = 400
+# In a round of warm-up, and between two checks in sampling.
+MOST_SNAPSHOTS, MOST_SNAPSHOTS_FOR_REVIEW = 400, 64
 MOST_VALUES = 2**22
 
 
-def _span(position: Position) -> int:
+def _span(state: RunState) -> int:
     """All of the round but its first quarter, in which walkers settle after the last refit."""
-    return (position.round_end - position.round_start) * 3 // 4
+    return (state.round.end_scan - state.round.first_scan) * 3 // 4
 
 
-def snapshot_stride(position: Position, width: int) -> int:
-    """In scans, for walkers of `width` values."""
-    snapshots = min(max(MOST_VALUES // (position.layout.walkers * width), 8), MOST_SNAPSHOTS)
-    return max(1, -(-_span(position) // snapshots))
+def snapshot_stride(state: RunState) -> int:
+    """In scans."""
+    snapshots = min(max(MOST_VALUES // state.walkers.size, 8), state.round.snapshots or 1)
+    return max(1, -(-_span(state) // snapshots))
 
 
-def snapshot_is_due(position: Position, width: int) -> bool:
-    left = position.round_end - position.scan
-    return position.round_is_over or (left < _span(position) and left % snapshot_stride(position, width) == 0)
+def snapshot_is_due(state: RunState) -> bool:
+    left = state.round.end_scan - state.counters.scans
+    return state.round.is_over(state.counters) or (left < _span(state) and left % snapshot_stride(state) == 0)

@@ -9,6 +9,7 @@ from ptmpi.job.durations import parse_duration
 from ptmpi.validation import Count, Options, Positive, Whole
 
 MAX_REPLICAS = 10_000
+MAX_PROCESSES = 512
 
 
 class RunOptions(Options):
@@ -37,6 +38,7 @@ class RunOptions(Options):
     checkpoint_every: Count | str | None = None
     log_every: Count | None = None
     call_timeout: Positive | None = None
+    processes: Annotated[Count, Field(le=MAX_PROCESSES)] = 1
     ranks_per_call: Count = 1
     comm: Any = None
 

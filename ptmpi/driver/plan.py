@@ -8,15 +8,14 @@ import numpy as np
 
 from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
-from ptmpi.core.randomness import Randomness
-from ptmpi.core.target import Target
-from ptmpi.driver.director import Director
+from ptmpi.driver.adapter import Adapter
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.sampler import Sampler
+from ptmpi.driver.state import RunState
 from ptmpi.driver.stops import Stops
+from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.model import Model
 from ptmpi.ranks import Ranks
-from ptmpi.ranks.single import Spread
 
 # A run opens with some hundreds of calls. Where each is costly, it is opened as if it had only this budget.
 COSTLY_SECONDS, THRIFTY_BUDGET = 0.02, 1000
@@ -43,26 +42,18 @@ class _GroupOfOne(Ranks):
 
 def make_plan(model: Model, sampler: Sampler, options: RunOptions) -> Plan:
     """Without MPI, unless the likelihood needs a communicator."""
-    target = Target(model, _GroupOfOne() if options.ranks_per_call > 1 else Ranks(), model.has_gradient)
-    goal = Stops.of(options, model.ndim).goal(options.thin)
-    director = Director(sampler, target, options, goal, ranks=1)
-    random = Randomness(options.seed or 0)
-
-    def try_out(spread: Spread) -> Plan:
-        probe = target.evaluate(model.draw_prior(2, random.independent("probe")))
-        if target.seconds_per_call > COSTLY_SECONDS and probe.feasible.all():
-            director.goal = replace(goal, evaluations=min(goal.evaluations, THRIFTY_BUDGET))
-        director.open(spread, random)
-        director.goal = goal
-        setup = director.setup(spread, random)
-        if not director.position.chains:
-            director.next_round(setup)
-        layout, seconds = director.position.layout, target.seconds / max(1, director.position.evaluations)
-        error = _gradient_error(target.points(director.walkers[:3]), setup) if model.has_gradient else None
-        return Plan(layout.chains, layout.replicas, layout.walkers, seconds, error)
-
-    with np.errstate(all="ignore"):
-        return Ranks().lead(try_out, target)
+    ranks = _GroupOfOne() if options.ranks_per_call > 1 else Ranks()
+    evaluator, state = Evaluator(model, ranks), RunState(seed=options.seed or 0)
+    adapter, goal = Adapter(state, sampler, evaluator, options), Stops.of(options, model.ndim).goal(options)
+    with np.errstate(all="ignore"), ranks.one_thread():
+        probe = evaluator.evaluate(model.draw_prior(2, np.random.default_rng(state.seed)))
+        is_costly = evaluator.caller.seconds > COSTLY_SECONDS * len(probe) and probe.feasible.all()
+        adapter.begin(replace(goal, evaluations=min(goal.evaluations, THRIFTY_BUDGET)) if is_costly else goal)
+        adapter.adaptation.goal = goal
+        adapter.adapt()
+        layout, seconds = state.layout, evaluator.caller.seconds / max(1, evaluator.calls)
+        error = _gradient_error(evaluator.points(state.walkers[:3]), adapter.setup()) if model.has_gradient else None
+    return Plan(layout.chains, layout.replicas, layout.walkers, seconds, error)
 
 
 def _gradient_error(points: Points, setup: Setup) -> float:

@@ -1,5 +1,7 @@
 """Kept draws on their way to the store."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ptmpi.driver.ensemble import Ensemble
@@ -18,14 +20,19 @@ def position_notes(model: Model) -> list[str]:
 class Recorder:
     """Holds this rank's draws, and on rank 0 the ladder's log likelihoods, until they fill a segment."""
 
-    def __init__(self, store: Store, ensemble: Ensemble, model: Model, notes: int, keep_hot: bool, root: bool) -> None:
+    def __init__(
+        self, store: Store, ensemble: Ensemble, stored_notes: Sequence[str], notes: Sequence[str], keep_hot: bool
+    ) -> None:
+        """A run keeps the columns that it began with. Those that the kernel's `notes` lack are NaN."""
+        model, root = ensemble.evaluator.model, store.ranks.is_root
         self._store, self._ensemble, self._model, self._root = store, ensemble, model, root
         layout, mine = ensemble.layout, ensemble.mine
         self._kept = layout.walkers if keep_hot else layout.of_chain(0).stop
         self._mine = max(0, min(mine.stop, self._kept) - mine.start)
         self._copied = model.ndim + 2 + len(model.extras)
-        width = self._copied + notes + len(position_notes(model))
-        self._notes = slice(self._copied, self._copied + notes)
+        width = self._copied + len(stored_notes)
+        columns = {name: column for column, name in enumerate(stored_notes, self._copied)}
+        self._note_columns = {note: columns[name] for note, name in enumerate(notes) if name in columns}
         scans = max(1, BATCH_VALUES // (self._kept * width + 2 * layout.chains * layout.replicas))
         self._draws = np.empty((scans, self._mine, width))
         self._log_likelihood = np.empty((scans * root, layout.chains, layout.replicas))
@@ -39,7 +46,10 @@ class Recorder:
     def keep_draws(self) -> None:
         draws, notes = self._draws[self._filled], self._ensemble.notes
         draws[:, : self._copied] = self._ensemble.owned.table[: self._mine, : self._copied]
-        draws[:, self._notes] = np.nan if notes is None else notes[: self._mine]
+        draws[:, self._copied :] = np.nan
+        if notes is not None:
+            for note, column in self._note_columns.items():
+                draws[:, column] = notes[: self._mine, note]
         self._filled += 1
         if self._filled == len(self._draws):
             self.flush()

@@ -39,6 +39,7 @@ class Sampler(Part):
 
     def bind_parts(self, model: Model) -> None:
         """Make ready for a job, forgetting any earlier run."""
+        self.ladder.fixed = None
         for _, part in walk(self):
             part.state = {}
             part.bind(model)

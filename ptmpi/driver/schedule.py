@@ -32,6 +32,14 @@ class Schedule(Part):
         least = self.least_scans + self.least_scans_per_parameter * setup.model.ndim
         self.state.update(rounds=0, least=least, cut_short=False)
 
+    def restart(self, setup: Setup) -> None:
+        """Warm-up is taken up again."""
+        self.prepare(setup)
+
+    @property
+    def cut_short(self) -> bool:
+        return self.state.get("cut_short", False)
+
     def next_round(self, setup: Setup, tuners: list[Tuner], scans: int, last_cost: int, warmup: int | None) -> Round:
         """What follows `scans` scans of warm-up, the latest round of which took `last_cost` evaluations."""
         budget, length = setup.goal.evaluations, round(self.first_round * self.growth ** self.state["rounds"])

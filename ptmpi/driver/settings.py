@@ -41,7 +41,8 @@ def settings_of(model: Model, sampler: Sampler, options: RunOptions, saved: dict
     run["start"] = _start_setting(options.start, model, saved)
     run["seed"] = options.seed if options.seed is not None else saved["run"]["seed"] if saved else secrets.randbits(32)
     settings = as_json({"model": model.describe(), "sampler": {"name": sampler.name, **sampler.options}, "run": run})
-    for key, old, new in _differences("", saved or settings, settings):
+    # An option that only one of two versions has is no change.
+    for key, old, new in differences(saved or settings, settings):
         raise InputError(
             f"{options.output} holds a run with other settings: {key} was {old!r:.200} and is now {new!r:.200}. "
             "Choose another output folder, or overwrite this one"
@@ -63,9 +64,9 @@ def _start_setting(start: Any, model: Model, saved: dict[str, Any] | None) -> An
     return points if len(points) <= SHOWN_STARTS else f"{len(points)} points of checksum {zlib.crc32(points.tobytes())}"
 
 
-def _differences(key: str, old: Any, new: Any) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in old | new:
-            yield from _differences(f"{key}.{name}".lstrip("."), old.get(name), new.get(name))
-    elif json.dumps(old) != json.dumps(new):
-        yield key, old, new
+def differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Between two sets of settings, each of which holds a dict for the model, the sampler and the run."""
+    for group, values in new.items():
+        for name, value in values.items():
+            if name in old[group] and json.dumps(old[group][name], sort_keys=True) != json.dumps(value, sort_keys=True):
+                yield f"{group}.{name}", old[group][name], value

@@ -7,13 +7,15 @@ from ptmpi.analysis.verdict import Verdict
 from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Goal
 from ptmpi.driver.options import RunOptions
-from ptmpi.driver.position import Position
 
 DEFAULT_ESS = 4000
 # A run that stops by `ess` alone gives up after this many evaluations, or this many a parameter if that is more.
 EVALUATION_CAP = 20_000_000
 EVALUATION_CAP_PER_PARAMETER = 500_000
 FIRST_CHECK_SCANS = 200
+# Few looks, each a good way on, leave little chance of stopping on a lucky estimate.
+LEAST_GROWTH, MOST_GROWTH = 1.25, 2.5
+LADDER_METHODS = {"stepping_stone", "thermodynamic"}
 STUCK_SCANS = 1000
 
 
@@ -32,8 +34,14 @@ class Stops:
     def as_dict(self) -> dict[str, float | None]:
         return asdict(self)
 
-    def goal(self, thin: int) -> Goal:
-        return Goal(float(self.max_evaluations or inf), float(self.ess or inf), float(self.draws or inf) * thin)
+    def goal(self, options: RunOptions) -> Goal:
+        hot_chains = options.keep_hot or not LADDER_METHODS.isdisjoint(options.evidence)
+        draws = float(self.draws or inf) * options.thin
+        return Goal(float(self.max_evaluations or inf), float(self.ess or inf), draws, hot_chains)
+
+    def kept_scans(self, layout: Layout) -> float:
+        """The most that `draws` allows."""
+        return ceil(self.draws / layout.cold_walkers) if self.draws else inf
 
     def reached(self, draws: int, evaluations: int) -> str | None:
         """The stop that counts alone can tell."""
@@ -49,20 +57,12 @@ class Stops:
             return "ess"
         return "lack of movement" if verdict.ess == 0 and kept_scans >= STUCK_SCANS else None
 
-    def share_done(self, position: Position, kept_scans: int) -> float:
-        """How much of sampling is over, by the nearest stop; for `ess`, if the next check passes."""
-        spent = position.evaluations - position.warmup_evaluations
-        return max(
-            kept_scans * position.cold_walkers / (self.draws or inf),
-            spent / max(1, (self.max_evaluations or inf) - position.warmup_evaluations),
-            kept_scans / position.next_check if self.ess else 0,
-        )
-
     def first_check(self, layout: Layout) -> int:
         """The kept scan at which to ask first whether `ess` is reached."""
         return max(FIRST_CHECK_SCANS, ceil(1.5 * (self.ess or 0) / (layout.cold_walkers * layout.replicas)))
 
     @staticmethod
-    def next_check(kept_scans: int, shortfall: float) -> int:
-        # Few looks, each a good way on, leave little chance of stopping on a lucky estimate.
-        return ceil(kept_scans * min(max(1.15 * shortfall, 1.25), 2.5))
+    def next_check(kept_scans: int, shortfall: float | None) -> int:
+        """`shortfall` is the factor by which the effective sample size is too small, if that is a stop."""
+        growth = MOST_GROWTH if shortfall is None else min(max(1.15 * shortfall, LEAST_GROWTH), MOST_GROWTH)
+        return ceil(kept_scans * growth)

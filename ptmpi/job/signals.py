@@ -86,6 +86,12 @@ def release() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, _this_thread.mask)
 
 
+def admit() -> None:
+    """In a process that was started with its signals put off, once it is ready for them."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, PAUSE_SIGNALS)
+
+
 def _note(number: int, frame: FrameType | None) -> None:
     received.append(Received(number, time.monotonic()))
 

@@ -1,6 +1,7 @@
 """The kernel protocol, and the acceptance rule that all Metropolis kernels share."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -74,8 +75,15 @@ def take_turns(weights: np.ndarray, scan: int) -> int:
     return _turn_at(weights, scan * GOLDEN_STRIDE % 1)
 
 
+@dataclass
+class CycleState:
+    weights: np.ndarray
+
+
 class Cycle(Kernel):
     """Kernels that take whole scans at random, in proportion to their weights. Only the first one's notes are kept."""
+
+    state: CycleState
 
     def __init__(self, kernels: Sequence[Kernel], weights: Sequence[float]) -> None:
         self.kernels, self._weights = tuple(kernels), weights
@@ -92,11 +100,11 @@ class Cycle(Kernel):
             first += len(kernel.moves)
 
     def prepare(self, setup: Setup) -> None:
-        self.state["weights"] = np.array(self._weights, float)
+        self.state = CycleState(np.array(self._weights, float))
 
     def step(self, walkers: Walkers, target: Target) -> Outcome:
         # By chance, for a fixed pattern could fall into step with that of a kernel within.
-        turn = _turn_at(self.state["weights"], walkers.random.shared(f"cycle of {len(self.moves)}").random())
+        turn = _turn_at(self.state.weights, walkers.random.shared(f"cycle of {len(self.moves)}").random())
         kernel = self.kernels[turn]
         outcome = kernel.step(walkers, target)
         move = outcome.move + kernel.first_move - self.first_move

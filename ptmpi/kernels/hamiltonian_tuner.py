@@ -118,7 +118,7 @@ class ShareTuner(Tuner):
 
     def _share(self, odds: float) -> None:
         share = np.clip(odds / (1 + odds), LEAST_SHARE, MOST_SHARE)
-        self.cycle.state["weights"] = np.array([1 - share, share])
+        self.cycle.state.weights = np.array([1 - share, share])
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         if np.isfinite(rate := report.acceptance[self.rival][0]):

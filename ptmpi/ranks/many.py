@@ -3,7 +3,8 @@
 import pickle
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,17 +12,16 @@ import numpy as np
 from ptmpi.errors import InputError, RunError
 from ptmpi.ranks import aborts, mpi
 from ptmpi.ranks.ownership import Ownership
-from ptmpi.ranks.pool import CallPool, Calls, shared_file
+from ptmpi.ranks.rank_workers import RankWorkers
 from ptmpi.ranks.reports import describe, is_on_every_rank, on_every_rank, portable
-from ptmpi.ranks.single import Ranks, Spread, T, Task
-from ptmpi.ranks.tasks import Attempt, Dealer, attempt
+from ptmpi.ranks.single import Ranks, T
 from ptmpi.ranks.waiting import Waiter
 
 _ROWS, _OBJECT = 1, 2
 
 
 class MpiRanks(Ranks):
-    _pool: CallPool | None = None
+    workers: RankWorkers
 
     def __init__(self, comm: Any, ranks_per_call: int) -> None:
         super().__init__(launched=True)
@@ -31,7 +31,6 @@ class MpiRanks(Ranks):
         self.is_root = comm.rank == 0
         self.is_follower = place_in_group > 0
         self._everyone = comm
-        self._dealer = Dealer(self.size)
         self._wait = Waiter(comm)
         if self.threads is not None:
             self.threads = max(1, int(self._wait.cores_per_rank))
@@ -48,6 +47,8 @@ class MpiRanks(Ranks):
         for own in (self.comm, self._group, self._users_group):
             if own is not None:
                 weakref.finalize(self, own.free)
+        if not self.is_follower:
+            self.workers = RankWorkers(self.comm, self._wait, ranks_per_call)
         self._wait.seconds = 0.0
 
     @property
@@ -98,53 +99,52 @@ class MpiRanks(Ranks):
         self._wait.until(self.comm.isend(value, 0, _OBJECT).Test)
         return None
 
-    def lead(self, work: Callable[[Spread], T], context: Any = None) -> T:
+    def scatter(self, values: list[T] | None) -> T:
+        if values is None:
+            return self._receive(self.comm, 0)
+        self._wait.for_all([self.comm.isend(values[rank], rank, _OBJECT) for rank in range(1, self.size)])
+        return values[0]
+
+    def lead(self, work: Callable[[], T], context: Any = None) -> T:
         if not self.is_root:
-            while (order := self._share(None))[0] == "tasks":
-                if self.rank < order[2]:
-                    self.collect(self._attempt(order[1], context, self._receive(self.comm, 0)))
-            if order[0] == "error":
-                raise on_every_rank(order[1], self.world_rank)
-            return order[1]
+            result, error = self._share(self.comm, None, partial(self.workers.serve, context=context))
+            if error is not None:
+                raise on_every_rank(error, self.world_rank)
+            return result
+        self.workers.are_free = True
         try:
-            with self._one_thread():
-                result = work(lambda function, tasks: self._spread(function, context, list(tasks)))
+            result = work()
         except (InputError, RunError) as error:
-            self._share(("error", portable(error, self.world_rank)))
-            on_every_rank(error, self.world_rank)
+            if self.workers.drain():
+                self._share(self.comm, (None, portable(error, self.world_rank)))
+                on_every_rank(error, self.world_rank)
             raise
-        self._share(("result", result))
+        finally:
+            self.workers.are_free = False
+        self._share(self.comm, (result, None))
         return result
 
-    def open_pool(self, calls: Calls) -> CallPool | None:
-        # A group whose call has failed is out of step, and could not go on serving others.
-        if self._group is not None or len(self._wait.neighbours) == 1:
-            return None
-        pool, leads = None, self.rank == self._wait.neighbours[0]
-        with shared_file(calls.bytes_for(len(self._wait.neighbours))) if leads else nullcontext() as offered:
-            if path := self._ask_node(offered, lambda offers: offers[0]):
-                with suppress(OSError):
-                    pool = CallPool(path, calls, self._wait.neighbours, self.rank, self._wait.on_memory)
-            if self._ask_node(pool is not None, all):
-                self._pool = pool
-            elif pool:
-                pool.close()
-        return self._pool
+    def tell_all(self, value: T) -> T:
+        return self._share(self._everyone, value)
+
+    def all_say(self, answer: bool) -> bool:
+        answers = np.array([answer])
+        self._wait.until(self._everyone.Iallreduce(mpi.MPI.IN_PLACE, answers, mpi.MPI.LAND).Test)
+        return bool(answers[0])
 
     def together(self, function: Callable[..., T], *args: Any) -> T:
         if self._group is not None:
             self._wait.for_all(self._tell_followers("call", args))
         return function(*args, self._users_group)
 
-    def follow(self, function: Callable[..., Any]) -> Any:
+    def follow(self, function: Callable[..., Any]) -> None:
         while (order := self._receive(self._group, 0))[0] == "call":
             function(*order[1], self._users_group)
         if order[0] == "error":
             raise order[1]
-        return order[1]
 
-    def release(self, value: Any = None) -> None:
-        self._wait.for_all(self._tell_followers("result", value))
+    def release(self) -> None:
+        self._wait.for_all(self._tell_followers("release", None))
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -159,47 +159,19 @@ class MpiRanks(Ranks):
                 self._unanswered = self._tell_followers("error", news)
                 aborts.settle(self._everyone, error)
             raise
-        finally:
-            if pool := vars(self).pop("_pool", None):
-                pool.close()
 
     def abort(self, message: str) -> NoReturn:
         aborts.end_job(self._everyone, message)
 
-    def _spread(self, function: Task, context: Any, tasks: list[Any]) -> list[Any]:
-        if len(tasks) < 2:
-            return self._perform(function, context, tasks)
-        hands = self._dealer.hands(function, len(tasks))
-        self._share(("tasks", function, len(hands)))
-        mine, *others = ([tasks[index] for index in hand] for hand in hands)
-        self._wait.for_all([self.comm.isend(hand, rank, _OBJECT) for rank, hand in enumerate(others, 1)])
-        attempts = [self._attempt(function, context, mine)]
-        attempts += [self._receive(self.comm, rank) for rank in range(1, len(hands))]
-        return self._dealer.results(function, hands, attempts)
-
-    def _attempt(self, function: Task, context: Any, hand: list[Any]) -> list[Attempt]:
-        return attempt(lambda task: self._perform(function, context, [task])[0], hand, self.world_rank)
-
-    def _share(self, value: Any) -> Any:
-        """Root's value on every leader."""
+    def _share(self, comm: Any, value: Any, wait: Callable[[Callable[[], bool]], None] | None = None) -> Any:
+        """Root's value on every rank of `comm`. The others `wait` until root has it."""
         pickled = pickle.dumps(value) if self.is_root else b""
         length = np.array([len(pickled)])
-        announced = self.comm.Ibcast(length).Test
-        (self._pool.serve_until if self._pool else self._wait.until)(announced)
+        (wait or self._wait.until)(comm.Ibcast(length).Test)
         buffer = np.frombuffer(pickled, np.uint8) if self.is_root else np.empty(length[0], np.uint8)
         for start in range(0, len(buffer), 2**30):  # MPI counts are 32-bit
-            self.broadcast(buffer[start : start + 2**30])
+            self._wait.until(comm.Ibcast(buffer[start : start + 2**30]).Test)
         return value if self.is_root else pickle.loads(buffer.data)
-
-    def _ask_node(self, answer: Any, conclude: Callable[[list[Any]], Any]) -> Any:
-        """What the node's first rank concludes from the answers of all its ranks."""
-        first, *others = self._wait.neighbours
-        if self.rank != first:
-            self._wait.until(self.comm.isend(answer, first, _OBJECT).Test)
-            return self._receive(self.comm, first)
-        conclusion = conclude([answer, *(self._receive(self.comm, rank) for rank in others)])
-        self._wait.for_all([self.comm.isend(conclusion, rank, _OBJECT) for rank in others])
-        return conclusion
 
     def _tell_followers(self, kind: str, value: Any) -> list[Any]:
         if self._group is None or self.is_follower:

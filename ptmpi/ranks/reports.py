@@ -34,7 +34,7 @@ def describe(error: BaseException, rank: int | None = None) -> str:
     where = "" if rank is None or isinstance(error, InputError) else f" on rank {getattr(error, 'rank', rank)}"
     if isinstance(error, InputError | RunError):
         notes = "".join(f"{note}\n" for note in getattr(error, "__notes__", []))
-        return f"{_traceback_of_cause(error)}ptmpi: error{where}: {error}\n{notes}"
+        return f"{cause_text(error)}ptmpi: error{where}: {error}\n{notes}"
     return f"{''.join(traceback.format_exception(error))}ptmpi: stopped by {type(error).__name__}{where}\n"
 
 
@@ -42,7 +42,7 @@ def portable(error: Error, rank: int) -> Error:
     """A copy that keeps its rank and its cause's traceback when pickled."""
     twin = copy.copy(error)
     vars(twin).setdefault("rank", rank)
-    vars(twin)["cause_text"] = _traceback_of_cause(error)
+    vars(twin)["cause_text"] = cause_text(error)
     return twin
 
 
@@ -52,7 +52,7 @@ def say(text: str) -> None:
     sys.stderr.flush()
 
 
-def _traceback_of_cause(error: BaseException) -> str:
+def cause_text(error: BaseException) -> str:
     if error.__cause__ is None or isinstance(error, InputError):
         return getattr(error, "cause_text", "")
     return "".join(traceback.format_exception(error.__cause__))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -13,15 +12,12 @@ from ptmpi.errors import EXIT_FAILED
 from ptmpi.ranks import threads
 from ptmpi.ranks.ownership import Ownership
 from ptmpi.ranks.reports import say
+from ptmpi.ranks.workers import Workers
 
 if TYPE_CHECKING:
     from numpy import ndarray
 
-    from ptmpi.ranks.pool import CallPool, Calls
-
 T = TypeVar("T")
-Task = Callable[[Any, Any], Any]
-Spread = Callable[[Task, Iterable[Any]], list[Any]]
 
 
 class Ranks:
@@ -38,6 +34,7 @@ class Ranks:
 
     def __init__(self, launched: bool = False) -> None:
         self.launched = launched
+        self.workers = Workers()
         # The BLAS threads that a rank may use, or None where the user chose.
         self.threads = None if threads.user_chose() else len(threads.own_cores())
 
@@ -63,28 +60,35 @@ class Ranks:
         """Each rank's value, on root. It is pickled, so keep this out of the scan loop."""
         return [value]
 
-    def lead(self, work: Callable[[Spread], T], context: Any = None) -> T:
-        """Run `work(spread)` on root, and give every rank its result, InputError or RunError.
+    def scatter(self, values: list[T] | None) -> T:
+        """This rank's one of root's values, which are pickled."""
+        assert values is not None
+        return values[0]
 
-        `spread(function, tasks)` shares out the calls `function(context, task)` and returns their results in order.
-        While they wait for root, the other ranks serve their pool.
+    def lead(self, work: Callable[[], T], context: Any = None) -> T:
+        """Run `work` on root, and give every rank its result, InputError or RunError.
+
+        Meanwhile the other ranks are its `workers`, and perform its tasks with their own `context`.
         """
-        with self._one_thread():
-            return work(lambda function, tasks: self._perform(function, context, tasks))
+        return work()
 
-    def open_pool(self, calls: Calls) -> CallPool | None:
-        """Collective. The pool through which this node's ranks lend each other calls, if they can have one."""
-        return None
+    def tell_all(self, value: T) -> T:
+        """Root's value, on followers too."""
+        return value
+
+    def all_say(self, answer: bool) -> bool:
+        """Whether every rank, followers included, gives True."""
+        return answer
 
     def together(self, function: Callable[..., T], *args: Any) -> T:
         """Call `function(*args, comm)` while this leader's followers do the same."""
         return function(*args, None)
 
-    def follow(self, function: Callable[..., Any]) -> Any:
-        """Join the leader's `together` calls until it calls `release`, and return the value released."""
+    def follow(self, function: Callable[..., Any]) -> None:
+        """Join the leader's `together` calls until it calls `release`."""
         raise RuntimeError("only a follower can follow")
 
-    def release(self, value: Any = None) -> None:
+    def release(self) -> None:
         """End the followers' `follow`."""
 
     @contextmanager
@@ -101,17 +105,9 @@ class Ranks:
         say(message)
         os._exit(EXIT_FAILED)
 
-    def _one_thread(self) -> AbstractContextManager[None]:
+    def one_thread(self) -> AbstractContextManager[None]:
         """A fit's last bits depend on the BLAS thread count, and a rank's share of threads on the rank count."""
-        return nullcontext() if self.threads in (None, 1) else threads.at_most(1)
-
-    def _perform(self, function: Task, context: Any, tasks: Iterable[Any]) -> list[Any]:
-        if self.threads not in (None, 1):
-            importlib.import_module("scipy.linalg")  # SciPy has a BLAS of its own, which only now can be limited
-        with self._one_thread():
-            return [_as_if_sent(function(context, _as_if_sent(task))) for task in tasks]
-
-
-def _as_if_sent(value: Any) -> Any:
-    """Aliasing and memory layout must not depend on which rank gets a task."""
-    return pickle.loads(pickle.dumps(value))
+        if self.threads in (None, 1):
+            return nullcontext()
+        importlib.import_module("scipy.linalg")  # SciPy has a BLAS of its own, which only now can be limited
+        return threads.at_most(1)

@@ -40,10 +40,15 @@ def at_most(threads: int) -> Iterator[None]:
             pool.set_num_threads(before)
 
 
+def environment(threads: int) -> dict[str, str]:
+    """The variables that limit a new process's pools, unless the user has set any."""
+    return {} if user_chose() else dict.fromkeys(_VARIABLES, str(threads))
+
+
 @contextmanager
 def starting_with(threads: int) -> Iterator[None]:
     """Set the size of pools that load later, also in programs that the likelihood starts."""
-    os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
+    os.environ.update(environment(threads))
     try:
         yield
     finally:

@@ -27,6 +27,8 @@ def open_store(output: str | os.PathLike[str] | None, ranks: Ranks, overwrite: b
 
 
 class FolderStore(Store):
+    folder: Path
+
     def __init__(self, folder: Path, ranks: Ranks, overwrite: bool) -> None:
         super().__init__(ranks)
         # Absolute, as a likelihood may change directory.
@@ -39,7 +41,7 @@ class FolderStore(Store):
         self._seen: object = None
         self._has_set_aside = False
         try:
-            ranks.lead(lambda _: self._inspect(overwrite))
+            ranks.lead(lambda: self._inspect(overwrite))
         except BaseException:
             self.close()
             raise
@@ -50,13 +52,23 @@ class FolderStore(Store):
         self._lock.release()
 
     def begin(self) -> None:
-        self.folder, self._commit.run_id, self.scans = self.ranks.lead(lambda _: self._begin())
+        self.folder, self._commit.run_id, self.scans = self.ranks.lead(self._begin)
+        self._is_collective = self.ranks.size > 1 and segments.can_write_collectively()
+        if self._is_collective:
+            # The folder may be on a disk that only rank 0's node has. Rank 0 then writes for all.
+            seen = self.ranks.collect(self._holds_this_run())
+            self._is_collective = self.ranks.lead(lambda: all(seen or ()))
+
+    def _holds_this_run(self) -> bool:
+        with suppress(InputError, OSError):
+            return checkpoint.read_commit(self._checkpoint).run_id == self._commit.run_id
+        return False
 
     def append(self, batch: Batch) -> None:
         if not len(batch.draws):
             return
         with files.writing_to(self.folder):
-            if self.ranks.size > 1 and segments.can_write_collectively():
+            if self._is_collective:
                 self._append_collectively(batch)
             elif piece := self._gather(batch):
                 segments.Segment(self.folder, self._commit.run_id, piece.first, piece.stop).write(piece)

@@ -34,6 +34,8 @@ class RunInfo:
     sampler: str
     seed: int
     replicas: int
+    # Of the package that wrote the latest checkpoint. Format 1 did not record it.
+    version: str = "0.1.0"
     extras: list[str] = field(default_factory=list)
     # Further columns of each draw, after the parameters, the two densities and the extras.
     notes: list[str] = field(default_factory=list)
@@ -54,6 +56,8 @@ class RunInfo:
     thin: int = 1
     warmup_scans: int = 0
     warmup_cut_short: bool = False
+    # What the sampler's search for modes has done and found, if it has one.
+    search: dict[str, Any] | None = None
     scans: int = 0
 
     evaluations: int = 0

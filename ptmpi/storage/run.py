@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Protocol
 
@@ -85,6 +86,19 @@ class StoredRun:
     def ladder_walker(self, scans: slice = slice(None)) -> np.ndarray:
         """Which of its replica's walkers is at each chain, as (chain, replica, scan)."""
         return self.tile(LADDER_WALKER, slice(0, len(self.info.betas)), scans)
+
+    def in_memory(self) -> "StoredRun":
+        """A copy that needs no file."""
+        info, everything = self.info, slice(None)
+        groups = [slice(0, info.cold_walkers)]
+        if info.keep_hot and len(info.betas) > 1:
+            groups.append(slice(info.cold_walkers, info.cold_walkers + len(info.betas) - 1))
+        draws = np.empty((len(info.columns), groups[-1].stop, info.replicas, self.scans))
+        for column, rows in product(range(len(draws)), groups):
+            draws[column, rows] = self.tile(column, rows, everything)
+        ladder = {name: self.tile(name, slice(0, len(info.betas)), everything) for name in LADDER_TYPES}
+        by_walker = draws.reshape(len(draws), groups[-1].stop * info.replicas, self.scans)
+        return StoredRun(info, self.scans, [MemoryPiece(0, self.scans, info.replicas, by_walker, ladder)])
 
     def verify(self) -> None:
         """Read every stored value once, and raise DamagedError if any has changed since it was written."""

@@ -1,6 +1,7 @@
 """What the driver writes to. This store holds the run in memory; `folder_store.FolderStore` puts it on disk."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,6 +30,8 @@ class Batch(NamedTuple):
 
 class Store:
     """`begin` and `append` are collective. The rest is for root alone."""
+
+    folder: Path | None = None
 
     def __init__(self, ranks: Ranks) -> None:
         self.ranks = ranks

@@ -19,17 +19,19 @@ class Ladder(Part):
     """The chains' β, from 1 downward, and the number of cold walkers. Tuners may change both."""
 
     state: LadderState
+    # Both, once draws have been kept with them. Tuning then has no say.
+    fixed: tuple[np.ndarray, int] | None = None
 
     def prepare(self, setup: Setup) -> None:
         self.state = LadderState(np.ones(1))
 
     @property
     def betas(self) -> np.ndarray:
-        return self.state.betas
+        return self.fixed[0] if self.fixed else self.state.betas
 
     @property
     def cold_walkers(self) -> int:
-        return self.state.cold_walkers
+        return self.fixed[1] if self.fixed else self.state.cold_walkers
 
 
 @dataclass(eq=False)

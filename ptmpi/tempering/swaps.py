@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Part
 from ptmpi.core.randomness import Randomness
 
@@ -37,6 +38,9 @@ class SwapScheme(Part):
     def plan(self, chains: int, random: Randomness) -> Turn:
         """Called on every rank, when there are at least two chains."""
         raise NotImplementedError
+
+    def turn(self, chains: int, random: Randomness) -> Turn:
+        return self.plan(chains, random) if chains > 1 else MOVES_ONLY
 
 
 class EvenOdd(SwapScheme):
@@ -88,3 +92,29 @@ def swap_log_ratio(turn: Turn, betas: np.ndarray, log_likelihood: np.ndarray) ->
     """For each pair and replica, from log likelihoods by (chain, replica). The prior is not tempered, so it cancels."""
     gap = betas[turn.colder] - betas[turn.hotter]
     return gap[:, None] * (log_likelihood[turn.hotter] - log_likelihood[turn.colder])
+
+
+class Swaps(NamedTuple):
+    """One scan's swaps. Each array is (pair, replica)."""
+
+    # The two walkers.
+    colder: np.ndarray
+    hotter: np.ndarray
+    probability: np.ndarray
+    accepted: np.ndarray
+
+    def sources(self, walkers: int) -> np.ndarray:
+        """The walker whose point each walker takes."""
+        colder, hotter, source = self.colder[self.accepted], self.hotter[self.accepted], np.arange(walkers)
+        source[colder], source[hotter] = hotter, colder
+        return source
+
+
+def propose_swaps(
+    layout: Layout, turn: Turn, betas: np.ndarray, log_likelihood: np.ndarray, random: Randomness
+) -> Swaps:
+    """From the log likelihoods of all walkers."""
+    ladder = layout.ladder(random.scan)
+    probability = np.exp(np.minimum(swap_log_ratio(turn, betas, log_likelihood[ladder]), 0))
+    accepted = random.shared("swap").random(probability.shape) < probability
+    return Swaps(ladder[turn.colder], ladder[turn.hotter], probability, accepted)

@@ -1,16 +1,21 @@
 """The verdict on posteriors that are cut off, and what is shown beside the evidence of a run that has not converged."""
 
-from dataclasses import asdict
-
 import numpy as np
 import pytest
 from made_runs import run_of, tempered
 from scipy import stats
 
 from ptmpi.analysis import Result, compare
-from ptmpi.model.rejections import RejectionTally
+from ptmpi.evaluation.faults import most_cold_points
 
 CAUSE = "LinAlgError"
+
+
+def rejection_counts(failed, evaluations, cause=CAUSE):
+    """Fields of RunInfo, for a run in which the cold chain met these points, and a hot chain one more."""
+    cold = {"cold_rejections": {cause: len(failed)}}
+    cold["cold_rejected_points"] = {cause: failed[: most_cold_points(failed.shape[1])].tolist()}
+    return {"rejections": {cause: len(failed) + 1}, "cold_evaluations": evaluations, **(cold if len(failed) else {})}
 
 
 def cut_off(edge, ndim, proposals, cause=CAUSE):
@@ -25,12 +30,9 @@ def cut_off(edge, ndim, proposals, cause=CAUSE):
         # Draws from a fit, and one in ten on the scale of the prior.
         offered = z.mean(axis=0) + z.std(axis=0) * rng.standard_normal(z.shape)
         offered[::10] *= 30
-    tally = RejectionTally(cold_evaluations=len(offered))
-    tally.add(cause)
-    for point in offered[offered[:, 0] > edge] @ shape:
-        tally.add(cause, point, cold=True)
+    counts = rejection_counts(offered[offered[:, 0] > edge] @ shape, len(offered), cause)
     draws = (z @ shape).T.reshape(ndim, 4, 1, -1)
-    return Result(run_of(draws, -(z**2).sum(axis=1).reshape(4, 1, -1) / 2, **asdict(tally)))
+    return Result(run_of(draws, -(z**2).sum(axis=1).reshape(4, 1, -1) / 2, **counts))
 
 
 @pytest.mark.parametrize("proposals", ["walk", "fit"])
@@ -53,12 +55,9 @@ def test_nearness_is_measured_in_the_posteriors_local_widths(shape, gap):
         return np.array([z[0] + 200 * (z[2] > 1.8), z[1]])
 
     z = np.random.default_rng(0).standard_normal((3, 4, 1, 2000))
-    tally = RejectionTally(cold_evaluations=4000)
     failed = z[:, 0, 0, :200].copy()
     failed[1 if shape == "ridge" else 0] += gap
-    for point in placed(failed).T:
-        tally.add(CAUSE, point, cold=True)
-    assert Result(run_of(placed(z), -(z[1] ** 2), **asdict(tally))).converged == bool(gap)
+    assert Result(run_of(placed(z), -(z[1] ** 2), **rejection_counts(placed(failed).T, 4000))).converged == bool(gap)
 
 
 def test_nan_is_such_a_failure_too():

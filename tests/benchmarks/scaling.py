@@ -2,9 +2,10 @@
 
 A time covers the whole call of `sample`, with search, fitting and writing, but not Python's start.
 
-  cores     two ranks against one, with a busy likelihood
+  cores     two ranks, and processes=2, against one process, with a busy likelihood
   sleeping  more ranks than cores and a 20 ms sleep, against a bare gather-and-broadcast loop
   uneven    a likelihood that sleeps 4 to 40 ms according to the point, and costs nothing outside the prior
+  tail      calls of 10 ms, of which an unpredictable 1% take 1 s
   peer      true ESS per second beside PTMCMCSampler. Where ranks outnumber cores, use Open MPI: MPICH's blocking
             calls spin, which all but stops PTMCMCSampler
 """
@@ -30,7 +31,7 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 from launching import mpiexec  # noqa: E402
 
-# In the short run, the scouts' few hundred steps weigh much. The long one takes some two minutes.
+# In the short run, the search's steps weigh much. The long one takes some two minutes.
 CALLS_PER_RANK = 1000, 5000
 
 
@@ -55,7 +56,7 @@ def same_draws(a: dict, b: dict) -> str:
 
 
 def cores(options: argparse.Namespace) -> Iterator[list[str]]:
-    yield ["Likelihood", "Ranks", "One rank, s", "All ranks, s", "Speed-up", "Same draws"]
+    yield ["Likelihood", "Cores", "One process, s", "All, s", "Speed-up", "Same draws"]
     jobs = {
         "1 ms": Job(options.problem, options.sampler, 20_000, cost=1e-3),
         "20 µs": Job(options.problem, options.sampler, 500_000, cost=20e-6),
@@ -65,9 +66,11 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
     for label, job in jobs.items():
         one = launch(1, job, options)
         for ranks in options.ranks or [2]:
-            many = launch(ranks, job, options)
-            figures = one["seconds"], many["seconds"], one["seconds"] / many["seconds"]
-            yield [label, str(ranks), *map(number, figures), same_draws(one, many)]
+            ways = {f"mpiexec -n {ranks}": (ranks, job), f"processes={ranks}": (1, replace(job, processes=ranks))}
+            for way, (count, shared) in ways.items():
+                many = launch(count, shared, options)
+                figures = one["seconds"], many["seconds"], one["seconds"] / many["seconds"]
+                yield [label, way, *map(number, figures), same_draws(one, many)]
 
 
 def sleeping(options: argparse.Namespace) -> Iterator[list[str]]:
@@ -88,6 +91,19 @@ def uneven(options: argparse.Namespace) -> Iterator[list[str]]:
         alone = launch(1, replace(job, cost=0.0, replicas=found["replicas"]), options)
         shares = (f"{found[name]:.0%}" for name in ("busy", "sampling_busy"))
         yield [str(ranks), number(calls * options.length), *shares, same_draws(found, alone)]
+
+
+def long_tailed(problem: str, sampler: str) -> Job:
+    return Job(problem, sampler, 40_000, 0.01, sleep=True, long_tail=True)
+
+
+def tail(options: argparse.Namespace) -> Iterator[list[str]]:
+    yield ["Ranks", "Seconds", "Busy, whole run", "Busy after warm-up", "Same draws as one rank"]
+    job = long_tailed(options.problem, options.sampler)
+    for ranks in options.ranks or [16]:
+        found, alone = launch(ranks, job, options), launch(1, replace(job, cost=0.0), options)
+        shares = (f"{found[name]:.0%}" for name in ("busy", "sampling_busy"))
+        yield [str(ranks), number(found["seconds"]), *shares, same_draws(found, alone)]
 
 
 def ess_per_second(ranks: int, job: Job, options: argparse.Namespace) -> float | None:
@@ -112,7 +128,7 @@ def peer(options: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    measurements = {measure.__name__: measure for measure in (cores, sleeping, uneven, peer)}
+    measurements = {measure.__name__: measure for measure in (cores, sleeping, uneven, tail, peer)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measurements", nargs="+", choices=measurements)
     parser.add_argument("--ranks", type=int, nargs="+", help="default: each measurement's own")

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from scaling import HERE, run_job, same_draws
+from scaling import HERE, long_tailed, run_job, same_draws
 from scaling_job import Job
 from table import markdown, number
 
@@ -22,7 +22,7 @@ from launching import mpiexec, wait_until
 # Reserved for examples (RFC 5737).
 HOSTS = {"first": "192.0.2.1", "second": "192.0.2.2"}
 LINK = "link0"
-TIMEOUT = 60
+TIMEOUT = 400
 # Stands in for ssh: skips the options and the host's name, and runs the rest on the second host.
 AGENT = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
@@ -74,7 +74,9 @@ def bytes_on_link() -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ranks", type=int, default=4, help="an even number")
-    ranks = parser.parse_args().ranks
+    parser.add_argument("--tail", action="store_true", help="the likelihood of `scaling.py tail`, not one of 1 ms")
+    options = parser.parse_args()
+    ranks = options.ranks
     if os.getpid() != 1:
         private = "--net", "--uts", "--pid", "--mount-proc", "--kill-child"
         os.execvp("unshare", ["unshare", *private, sys.executable, *sys.argv])
@@ -83,11 +85,16 @@ def main() -> None:
     library = " ".join(version.split(",")[0].replace("Version:", "").split())
     with TemporaryDirectory() as name:
         agent = make_hosts(Path(name))
-        job = Job("modes10", "auto", 12_000, cost=1e-3, sleep=True)
+        job = long_tailed("modes10", "auto") if options.tail else Job("modes10", "auto", 12_000, cost=1e-3, sleep=True)
         alone = run_job(1, replace(job, cost=0.0), TIMEOUT)
         found = run_job(ranks, job, TIMEOUT, *over_tcp(library, agent, ranks))
-    header = ["Library", "Ranks", "Seconds", "Busy", "MB between hosts", "Same draws as one rank"]
-    figures = number(found["seconds"]), f"{found['busy']:.0%}", number(bytes_on_link() / 1e6)
+    header = ["Library", "Ranks", "Seconds", "Busy", "Busy after warm-up", "MB between hosts", "Same draws as one rank"]
+    figures = (
+        number(found["seconds"]),
+        f"{found['busy']:.0%}",
+        f"{found['sampling_busy']:.0%}",
+        number(bytes_on_link() / 1e6),
+    )
     print(markdown(header, [[library, str(ranks), *figures, same_draws(found, alone)]], labels=1))
     sys.exit(found["digest"] != alone["digest"])
 

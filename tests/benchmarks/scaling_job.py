@@ -5,6 +5,7 @@ import importlib
 import json
 import sys
 import time
+import zlib
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -28,7 +29,10 @@ class Job:
     sleep: bool = False
     # The cost grows tenfold across the prior of the second parameter.
     uneven: bool = False
+    # One call in a hundred takes a hundred times as long, and nothing but its last bits tells which.
+    long_tail: bool = False
     vectorized: bool = False
+    processes: int = 1
     replicas: int | str | None = None
     seed: int = 1
     bare_loop: bool = False
@@ -48,6 +52,8 @@ class Slowed:
         if self.job.uneven:
             _, low, high = self.problem.priors[1]
             cost *= np.mean(10 ** ((x[:, 1] - low) / (high - low)))
+        if self.job.long_tail and zlib.crc32(x.tobytes()) % 100 == 0:
+            cost *= 100
         value = self.problem.log_likelihood(x)
         while (left := start + cost - time.perf_counter()) > 0:
             if self.job.sleep:
@@ -83,6 +89,7 @@ def sample(job: Job, problem: Problem, output: str) -> tuple[np.ndarray, dict]:
     import ptmpi
 
     options = {"seed": job.seed, "max_evaluations": job.evaluations, "output": output, "progress": False}
+    options["processes"] = job.processes
     if job.replicas:
         options["replicas"] = job.replicas
     result = ptmpi.sample(ours.model_of(problem, job.vectorized), sampler=job.sampler, **options)
@@ -120,6 +127,7 @@ def main(job: Job, output: str) -> None:
         last = calls[np.argsort(calls[:, 0])[-sizes.get("sampling_calls", 0) :]]
         found |= sizes | {
             "seconds": seconds,
+            "calls": len(calls),
             "busy": busy_share(calls, comm.size, start, start + seconds),
             "sampling_busy": busy_share(last, comm.size, last.min(), last.max()),
             "replicas": len(draws),

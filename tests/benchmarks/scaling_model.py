@@ -6,9 +6,6 @@ a gather that rank 0 receives one message after another, a broadcast down a bina
 """
 
 import argparse
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
 from math import ceil, log2
 from time import process_time
 from types import SimpleNamespace
@@ -21,9 +18,11 @@ from problems import PROBLEMS
 from table import markdown, number
 
 import ptmpi
-from ptmpi.driver.director import WALKERS_TO_FILL_A_RANK
+from ptmpi.core.randomness import Randomness
 from ptmpi.driver.ensemble import Ensemble
-from ptmpi.driver.loop import Driver
+from ptmpi.driver.first_walkers import WALKERS_TO_FILL_A_RANK
+from ptmpi.driver.scans import Scans
+from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.many import MpiRanks
 
@@ -66,48 +65,41 @@ class OneOfMany(Ranks):
         self.gathered_bytes = int(counts.sum()) * local[0].nbytes
 
 
-def run_all_walkers(problem: str, replicas: int) -> tuple[Driver, float, list[np.ndarray]]:
-    """The driver after a run, rank 0's own seconds in a scan, and the orders of the last scans."""
-    seconds, drivers, orders = defaultdict(list), set(), []
+def run_all_walkers(problem: str, replicas: int) -> tuple[Scans, float, list[np.ndarray]]:
+    """A run's scans after its end, rank 0's own seconds in a scan, and the orders of the last scans."""
+    seconds, runs, orders, give_orders = [], set(), [], Scans._give_orders
 
-    def timed(method: Callable) -> Callable:
-        def call(self, *args):
-            began = process_time()
-            result = method(self, *args)
-            seconds[method].append(process_time() - began)
-            if isinstance(self, Driver):
-                drivers.add(self)
-                orders.append(self._orders.copy())
-            return result
+    def timed(scans: Scans, *args) -> None:
+        began = process_time()
+        give_orders(scans, *args)
+        seconds.append(process_time() - began)
+        runs.add(scans)
+        orders.append(scans._orders.copy())
 
-        return call
-
-    with ExitStack() as stack:
-        for owner, name in ((Driver, "_give_orders"), (Ensemble, "report")):
-            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+    with patch.object(Scans, "_give_orders", timed):
         model, sampler = ours.model_of(PROBLEMS[problem]()), ptmpi.samplers.auto(chains=CHAINS)
         ptmpi.sample(model, sampler, seed=1, replicas=replicas, warmup=WARMUP, draws=SCANS, progress=False)
-    return drivers.pop(), sum(np.mean(each[-SCANS:]) for each in seconds.values()), orders[-SCANS:]
+    orders = [order for order in orders[-SCANS:] if len(order) == len(orders[-1])]
+    return runs.pop(), float(np.mean(seconds[-len(orders) :])), orders
 
 
 def measure(problem: str, ranks: int, walkers_each: int) -> Scan:
-    driver, root_seconds, orders = run_all_walkers(problem, ceil(ranks * walkers_each / CHAINS))
-    layout, table = driver.ensemble.layout, driver.ensemble.owned.table
+    scans, root_seconds, orders = run_all_walkers(problem, ceil(ranks * walkers_each / CHAINS))
+    state, kernel, random = scans._state, scans._sampler.kernel, Randomness(1)
     slowest, messages, sent = 0.0, 0.0, 0.0
     for rank in (OneOfMany(place, ranks) for place in (0, ranks // 2, ranks - 1)):
-        seconds = 0.0
+        seconds, evaluator = 0.0, Evaluator(scans._evaluator.model, rank)
         for scan, order in enumerate(orders):
-            ensemble = Ensemble(layout, table, driver.target, rank, driver.random)
-            ensemble.set_betas(driver.sampler.ladder.betas)
-            began = process_time() - driver.target.seconds
-            driver.random.start_scan(scan)
-            ensemble.move(driver.sampler.kernel, None)
-            ensemble.report(False)
-            ensemble.swap(order[-layout.walkers :].astype(np.intp))
-            seconds += process_time() - driver.target.seconds - began
-        slowest = max(slowest, seconds / SCANS)
-        messages, sent = max(messages, len(rank.sent) / SCANS), max(sent, sum(rank.sent) / SCANS)
-    return Scan(layout.walkers, root_seconds, slowest, rank.gathered_bytes, orders[0].nbytes, messages, sent)
+            ensemble = Ensemble(state.layout, state.walkers, evaluator, random)
+            ensemble.set_betas(state.betas)
+            began = process_time() - evaluator.caller.seconds
+            random.start_scan(scan)
+            ensemble.move(kernel, None, lambda: None)
+            ensemble.swap(order[-state.layout.walkers :].astype(np.intp))
+            seconds += process_time() - evaluator.caller.seconds - began
+        slowest = max(slowest, seconds / len(orders))
+        messages, sent = max(messages, len(rank.sent) / len(orders)), max(sent, sum(rank.sent) / len(orders))
+    return Scan(state.layout.walkers, root_seconds, slowest, rank.gathered_bytes, orders[0].nbytes, messages, sent)
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ def test_a_bug_on_all_ranks_is_printed_once():
 
 @pytest.mark.parametrize("failing", [0, 2])
 def test_a_bug_on_one_rank_before_the_run_ends_the_job(failing):
-    job = script(3, f"1 / (rank != {failing}); connect().lead(lambda _: 0); connect()")
+    job = script(3, f"1 / (rank != {failing}); connect().lead(lambda: 0); connect()")
     assert job.returncode == 1 and job.stderr.count("Traceback") == 1
     assert f"ZeroDivisionError on rank {failing}" in job.stderr
 
@@ -53,7 +53,7 @@ from mpi4py import MPI
 from ptmpi.ranks import startup_watchdog
 startup_watchdog.LATE_SECONDS = 0.1
 time.sleep(2 * (rank == 0))
-print(connect().lead(lambda _: "met"), end="")
+print(connect().lead(lambda: "met"), end="")
 """
     job = script(3, text)
     assert (job.returncode, job.stdout, job.stderr.count("for the other ranks to call")) == (0, "met" * 3, 1)

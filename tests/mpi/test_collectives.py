@@ -1,16 +1,16 @@
 """Run under mpiexec, on any number of ranks."""
 
-import os
 import time
 
 import numpy as np
 import pytest
+from rank_cases import box
 from stored import append, assert_holds, make_info
 
+import ptmpi
 from ptmpi.errors import InputError, LikelihoodError
+from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.ranks import Ownership, connect, is_root
-from ptmpi.ranks import pool as pool_module
-from ptmpi.ranks.pool import Calls
 from ptmpi.storage import open_run, open_store
 
 pytestmark = pytest.mark.mpi(min_size=2)
@@ -23,7 +23,7 @@ def ranks():
 
 @pytest.fixture
 def folder(ranks, tmp_path):
-    return ranks.lead(lambda _: tmp_path / "fit")
+    return ranks.lead(lambda: tmp_path / "fit")
 
 
 @pytest.mark.parametrize("walkers", [1, 2, 11])
@@ -47,93 +47,59 @@ def test_rows_follow_any_rearrangement(ranks, walkers):
         assert np.array_equal(mine, rows[source][ownership.of(ranks.rank)])
 
 
-def square_with_rank(rank, task):
+def square_with_rank(caller, task):
     if task < 0:
-        raise LikelihoodError(f"task {task}", row=3) from ZeroDivisionError("the cause")
-    return task**2, rank
+        raise LikelihoodError(f"task {task}") from ZeroDivisionError("the cause")
+    time.sleep(0.002)
+    return task**2, caller.ranks.rank
+
+
+def slow_evaluator(ranks):
+    def log_likelihood(x):
+        time.sleep(0.001)
+        if ranks.rank and x[0] < 0:
+            raise ZeroDivisionError("the cause")
+        return np.sin(x[0]), ranks.rank
+
+    return Evaluator(ptmpi.Model(log_likelihood, box(2), extras=["rank"]), ranks)
 
 
 def test_tasks_are_spread_and_return_in_order(ranks):
-    results = ranks.lead(lambda spread: spread(square_with_rank, range(20)) + spread(square_with_rank, []), ranks.rank)
+    evaluator = slow_evaluator(ranks)
+    results = ranks.lead(lambda: evaluator.spread(square_with_rank, range(20)), evaluator.caller)
     assert [square for square, _ in results] == [task**2 for task in range(20)]
-    assert {rank for _, rank in results} == set(range(ranks.size))
+    assert {rank for _, rank in results} >= set(range(1, ranks.size))
 
 
-def test_the_first_failed_task_is_raised_on_every_rank(ranks):
-    with pytest.raises(LikelihoodError, match="task -1") as caught:
-        ranks.lead(lambda spread: spread(square_with_rank, [0, -1, -2, 3]), ranks.rank)
-    assert caught.value.row == 3
-    assert ranks.lead(lambda _: "still in step") == "still in step"
+def test_a_failed_task_is_raised_on_every_rank(ranks):
+    evaluator = slow_evaluator(ranks)
+    with pytest.raises(LikelihoodError, match="task -1"):
+        ranks.lead(lambda: evaluator.spread(square_with_rank, [-1, 0, 2, 3]), evaluator.caller)
+    assert ranks.lead(lambda: "still in step") == "still in step"
 
 
-def nap(rank, seconds):
-    time.sleep(seconds)
-    return rank
+def test_a_batch_is_shared_and_returns_in_order(ranks):
+    evaluator, x = slow_evaluator(ranks), np.random.default_rng(1).uniform(size=(300, 2))
+    points = ranks.lead(lambda: evaluator.evaluate(x), evaluator.caller)
+    assert np.array_equal(points.log_likelihood, [np.sin(each) for each in x[:, 0]])
+    assert set(points.extras[:, 0]) >= set(range(1, ranks.size))
 
 
-def test_a_task_that_was_long_gets_a_rank_to_itself(ranks):
-    tasks = [0.2] + [0.001] * 2 * ranks.size
-    first, again = ranks.lead(lambda spread: (spread(nap, tasks), spread(nap, tasks)), ranks.rank)
-    assert first.count(first[0]) > 1 and again.count(again[0]) == 1
+def test_a_call_on_another_rank_fails_with_its_row_and_cause(ranks):
+    evaluator, x = slow_evaluator(ranks), np.column_stack([-np.ones(500), np.arange(500) / 100])
+    with pytest.raises(LikelihoodError) as caught:
+        ranks.lead(lambda: evaluator.evaluate(x), evaluator.caller)
+    assert f"x1={x[caught.value.row, 1]:g}" in str(caught.value).replace(" ", "") and caught.value.rank > 0
+    assert "the cause" in caught.value.cause_text
+    afterwards = ranks.lead(lambda: evaluator.evaluate(np.zeros((9, 2))), evaluator.caller)
+    assert (afterwards.log_likelihood == 0).all()
 
 
-def pooled_calls(ranks):
-    def function(x, gradient):
-        time.sleep(0.001 * len(x))
-        if ranks.rank and (x[:, 0] < 0).any():
-            raise LikelihoodError(f"at {x[-1, 1]}", row=len(x) - 1) from ZeroDivisionError("the cause")
-        return np.column_stack([np.sin(x[:, 0]) + gradient, np.full(len(x), ranks.rank)])
-
-    return Calls(function, 2, 2)
-
-
-@pytest.mark.parametrize("points", [100, 300])
-def test_one_ranks_batch_is_shared_and_returns_in_order(ranks, points):
-    x = np.random.default_rng(1).uniform(size=(points, 2))
-    with ranks.guard():
-        pool = ranks.open_pool(pooled_calls(ranks))
-        plain, raised = ranks.lead(lambda _: (pool.evaluate(x, False), pool.evaluate(x, True)))
-    assert np.array_equal(plain[:, 0], np.sin(x[:, 0])) and np.array_equal(raised[:, 0], np.sin(x[:, 0]) + 1)
-    assert len({*plain[:, 1], *raised[:, 1]}) > 1
-
-
-def test_ranks_may_post_different_numbers_of_batches(ranks):
-    rng, right = np.random.default_rng(ranks.rank), []
-    with ranks.guard():
-        pool = ranks.open_pool(pooled_calls(ranks))
-        for _ in range(10):
-            for x in [rng.uniform(size=(rng.integers(1, 6), 2)) for _ in range(rng.integers(4))]:
-                right.append(np.array_equal(pool.evaluate(x, False)[:, 0], np.sin(x[:, 0])))
-            pool.end_step()
-    assert right and all(right)
-
-
-def test_a_lent_call_fails_on_its_owner_with_its_row_and_cause(ranks):
-    x = np.column_stack([-np.ones(2000), np.arange(2000)])
-    with ranks.guard():
-        pool = ranks.open_pool(pooled_calls(ranks))
-        with pytest.raises(LikelihoodError) as caught:
-            ranks.lead(lambda _: pool.evaluate(x, False))
-        afterwards = ranks.lead(lambda _: pool.evaluate(np.zeros((9, 2)), True))
-    assert str(caught.value) == f"at {x[caught.value.row, 1]}" and caught.value.rank > 0
-    assert "the cause" in caught.value.cause_text and (afterwards[:, 0] == 1).all()
-
-
-def test_a_pool_leaves_no_file(ranks, folder, monkeypatch):
-    monkeypatch.setattr(pool_module, "_SHARED_MEMORY", str(folder.parent))
-    with ranks.guard():
-        pool = ranks.open_pool(pooled_calls(ranks))
-        assert pool and ranks.lead(lambda _: os.listdir(folder.parent)) == []
-
-
-@pytest.mark.parametrize("unable", [0, 1])
-def test_there_is_no_pool_unless_all_can_join(ranks, monkeypatch, unable):
-    def refuse(*_):
-        raise PermissionError
-
-    if ranks.rank == unable:
-        monkeypatch.setattr(pool_module, "open", refuse, raising=False)
-    assert ranks.open_pool(pooled_calls(ranks)) is None
+def test_each_rank_gets_its_own_value_and_all_learn_of_one_that_says_no(ranks):
+    assert (
+        ranks.scatter([f"for {rank}" for rank in range(ranks.size)] if ranks.is_root else None) == f"for {ranks.rank}"
+    )
+    assert ranks.all_say(True) and not ranks.all_say(ranks.rank != 1)
 
 
 def test_an_error_on_all_ranks_can_be_caught(ranks):
@@ -148,10 +114,11 @@ def test_followers_enter_each_call_with_their_leader(ranks):
         return comm.allreduce(value * (comm.rank + 1))
 
     if grouped.is_follower:
-        assert grouped.follow(total) == "done"
+        grouped.follow(total)
     else:
         assert grouped.together(total, 2) == ranks.size * (ranks.size + 1)
-        grouped.release("done")
+        grouped.release()
+    assert grouped.tell_all(ranks.rank + 5) == 5
 
 
 @pytest.mark.parametrize("shape", [{"keep_hot": True}, {"replicas": 1, "cold_walkers": 1}])
@@ -166,4 +133,4 @@ def test_ranks_store_what_one_process_would(ranks, folder, shape, on_disk):
             assert_holds(store.read(info), 12)
             store.finish(info, {})
     if on_disk:
-        assert_holds(ranks.lead(lambda _: open_run(folder)), 12)
+        assert_holds(ranks.lead(lambda: open_run(folder)), 12)

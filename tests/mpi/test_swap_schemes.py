@@ -5,7 +5,7 @@ import pytest
 from known_laws import MOST_ERRORS, errors_off, worst_quantile
 
 import ptmpi
-from ptmpi.driver import coordinator
+from ptmpi.tempering import swaps
 
 pytestmark = pytest.mark.mpi(min_size=2)
 
@@ -52,6 +52,6 @@ def test_every_chain_follows_its_own_tempered_law(scheme):
 
 
 def test_a_wrong_swap_rule_is_caught(monkeypatch):
-    right = coordinator.swap_log_ratio
-    monkeypatch.setattr(coordinator, "swap_log_ratio", lambda *arguments: right(*arguments) / 2)
+    right = swaps.swap_log_ratio
+    monkeypatch.setattr(swaps, "swap_log_ratio", lambda *arguments: right(*arguments) / 2)
     assert max(run("even_odd")[1]) > MOST_ERRORS

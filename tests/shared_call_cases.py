@@ -1,4 +1,4 @@
-"""Runs whose costly calls the ranks lend each other: `python lending_cases.py FOLDER [TROUBLE]`."""
+"""Runs whose costly calls the ranks share: `python shared_call_cases.py FOLDER [TROUBLE]`."""
 
 import sys
 import time

@@ -1,0 +1,170 @@
+"""Workers on this machine with no launcher: new Python processes, each with a copy of the model."""
+
+import ctypes
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
+from queue import SimpleQueue
+from typing import Any, NoReturn, Self
+
+import cloudpickle
+import numpy as np
+
+from ptmpi.errors import EXIT_FAILED, InputError, RunError
+from ptmpi.evaluation.caller import Caller
+from ptmpi.job import signals
+from ptmpi.job.watchdog import Watchdog
+from ptmpi.model import Model
+from ptmpi.ranks import Ranks, threads
+from ptmpi.ranks.reports import cause_text
+from ptmpi.ranks.workers import Reply, Task, Workers, perform
+
+# How long idle workers get to flush their output and run their exit handlers.
+_EXIT_SECONDS = 2.0
+_PR_SET_PDEATHSIG = 1
+_ADVICE = (
+    "Let the likelihood create that object at its first call, or run under mpiexec, where each rank builds its own"
+)
+
+
+class WorkerTraceback(Exception):
+    """Stands in for the exception in a worker, which may not survive being pickled."""
+
+
+class ProcessPool(Workers):
+    """The main process only moves walkers and hands out work, so that a crash in a call cannot take a notebook down."""
+
+    are_free, root_may_help = True, False
+
+    def __init__(self, model: Model, size: int, call_timeout: float | None) -> None:
+        self.size, self._call_timeout = size, call_timeout
+        try:
+            # cloudpickle carries lambdas, closures and whatever a notebook or a script has defined.
+            self._model = cloudpickle.dumps(model)
+        except Exception as error:
+            raise InputError(f"`processes` copies the model to other processes, but {error}. {_ADVICE}") from error
+        self._processes: list[Any] = []
+        self._pipes: list[Any] = []
+
+    def __enter__(self) -> Self:
+        # loky starts a process without running the script again, so that it needs no `__main__` guard.
+        from loky.backend import get_context
+
+        context, blas_threads = get_context("loky"), max(1, len(threads.own_cores()) // self.size)
+        with ExitStack() as stack:
+            stack.push(self.__exit__)
+            for worker in range(self.size):
+                ours, theirs = context.Pipe()
+                arguments = theirs, self.name(worker), self._call_timeout, np.geterr()
+                process = context.Process(target=_work, args=arguments, env=threads.environment(blas_threads))
+                signals.hold()
+                try:
+                    process.start()
+                finally:
+                    signals.release()
+                theirs.close()
+                self._processes.append(process)
+                self._pipes.append(ours)
+            for worker in range(self.size):
+                self._send_bytes(worker, self._model)
+            stack.pop_all()
+        return self
+
+    def __exit__(self, failure: Any, *_: object) -> None:
+        for pipe in self._pipes:
+            with suppress(OSError):
+                if failure is None:
+                    pipe.send_bytes(b"")
+            pipe.close()
+        for process in self._processes:
+            process.join(_EXIT_SECONDS)
+            if process.is_alive():
+                os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+                process.join()
+
+    def name(self, worker: int) -> str:
+        return f"worker {worker + 1}"
+
+    def send(self, worker: int, task: Task) -> None:
+        self._send_bytes(worker, cloudpickle.dumps(task))
+
+    def receive(self, block: bool) -> list[tuple[int, Reply]]:
+        # A pipe stays open if the likelihood's own children hold it, so the processes are looked at too.
+        while not (ready := wait(self._pipes, 1.0 if block else 0)) and block:
+            for worker, process in enumerate(self._processes):
+                if not process.is_alive():
+                    self._report_death(worker)
+        return [self._reply(self._pipes.index(pipe)) for pipe in ready]
+
+    def _send_bytes(self, worker: int, message: bytes) -> None:
+        try:
+            self._pipes[worker].send_bytes(message)
+        except OSError:
+            while True:  # it may have said why it ended
+                self._reply(worker)
+
+    def _reply(self, worker: int) -> tuple[int, Reply]:
+        try:
+            message = pickle.loads(self._pipes[worker].recv_bytes())
+        except (EOFError, OSError):
+            self._report_death(worker)
+        if isinstance(message, Exception):
+            raise message
+        reply, cause = message
+        if cause:
+            reply.error.__cause__ = WorkerTraceback(f"in {self.name(worker)}:\n{cause}")
+        return worker, reply
+
+    def _report_death(self, worker: int) -> NoReturn:
+        process = self._processes[worker]
+        process.join(_EXIT_SECONDS)
+        code = process.exitcode or 0
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        raise RunError(
+            f"{self.name(worker)} {how}, perhaps by a crash in the likelihood or for lack of memory. "
+            "The last checkpoint is intact"
+        ) from None
+
+
+def _work(pipe: Any, name: str, call_timeout: float | None, float_errors: Any) -> None:
+    """A worker's life. Signals that pause the job reach it too, and it goes on until the main process ends it."""
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+    sending = threading.Lock()
+
+    def answer(message: Any) -> None:
+        with sending, suppress(OSError):
+            pipe.send_bytes(pickle.dumps(message))
+
+    def abort(report: str) -> NoReturn:
+        answer(RunError(report.strip().removeprefix("ptmpi: error ")))
+        os._exit(EXIT_FAILED)
+
+    with suppress(KeyboardInterrupt), signals.caught():
+        signals.admit()
+        if sys.platform == "linux":  # so that it ends with its parent even while compiled code holds the interpreter
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        threading.Thread(target=_listen, args=(pipe, inbox), daemon=True).start()
+        try:
+            model = pickle.loads(inbox.get())
+        except Exception as error:
+            return answer(InputError(f"{name} could not rebuild the model: {error!r}. {_ADVICE}"))
+        np.seterr(**float_errors)
+        caller = Caller(model, Ranks())
+        with Watchdog(model.in_progress, model.names, name, abort, call_timeout):
+            while message := inbox.get():
+                reply = perform(pickle.loads(message), caller)
+                answer((reply, reply.error and cause_text(reply.error)))
+
+
+def _listen(pipe: Any, inbox: SimpleQueue[bytes]) -> None:
+    """Takes in tasks during a call, so that the main process never blocks. A closed pipe means that it has gone."""
+    try:
+        while message := pipe.recv_bytes():
+            inbox.put(message)
+    except (EOFError, OSError):
+        os._exit(EXIT_FAILED)
+    inbox.put(b"")

@@ -1,0 +1,161 @@
+"""The one load balancer: a queue on rank 0, from which each worker gets a little more work whenever it answers."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from math import ceil
+from typing import Any, NamedTuple
+
+from ptmpi.errors import LikelihoodError
+from ptmpi.evaluation.caller import Caller
+from ptmpi.ranks.workers import Task, Workers, perform
+
+# About what it costs to send out a task and to collect its result. No chunk is made shorter than this.
+MESSAGE_SECONDS = 3e-4
+# Longer chunks would save no more, and would hold up the points behind a slow call.
+LONGEST_CHUNK_SECONDS = 0.01
+# The weight that the times of earlier calls keep with each new one.
+MEMORY = 0.998
+# Handing out work takes about this share of rank 0's time for each worker.
+DISPATCH_SHARE = 1 / 16
+
+
+@dataclass(order=True)
+class Request:
+    """`function(caller, items[i:j])` is to be called for slices that cover the items."""
+
+    priority: int
+    number: int
+    function: Callable[[Caller, Any], Any] = field(compare=False)
+    items: Any = field(compare=False)
+    # The length of the slices. None leaves it to the clock, which suits the calls of a scalar likelihood only.
+    chunk: int | None = field(compare=False)
+    # For whoever made the request.
+    tag: Any = field(compare=False)
+    taken: int = field(default=0, compare=False)
+
+
+class Piece(NamedTuple):
+    request: Request
+    items: slice
+    result: Any = None
+
+
+class Scheduler:
+    # The request that an error came from. The error's `row` counts within it.
+    failed: Request
+
+    def __init__(self, workers: Workers, caller: Caller) -> None:
+        self.workers, self._caller = workers, caller
+        self._queue: list[Request] = []
+        self._numbers = count()
+        self._sent: list[deque[Piece]] = [deque() for _ in range(workers.size)]
+        # The items that wait in the queue.
+        self.waiting = 0
+        # Spent on calls, by worker; rank 0 itself comes last.
+        self.seconds = [0.0] * (workers.size + 1)
+        # Running sums over recent calls: their number, their time, and the part of it beyond twice the mean.
+        self._calls = self._time = self._excess = 0.0
+
+    @property
+    def seconds_per_call(self) -> float:
+        """Infinite until it has been measured."""
+        return self._time / self._calls if self._calls else float("inf")
+
+    @property
+    def processes(self) -> int:
+        """That may be given work now."""
+        return self.workers.size * self.workers.are_free + self.workers.root_may_help
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._queue and not any(self._sent)
+
+    def submit(self, function: Any, items: Any, chunk: int | None = None, priority: int = 0, tag: Any = None) -> None:
+        """The lowest priority goes first. Nothing is sent until the next `poll`."""
+        heapq.heappush(self._queue, Request(priority, next(self._numbers), function, items, chunk, tag))
+        self.waiting += len(items)
+
+    def first_priority(self) -> float:
+        return self._queue[0].priority if self._queue else float("inf")
+
+    def cancel(self) -> None:
+        """Drop all that has not been sent."""
+        self._queue, self.waiting = [], 0
+
+    def poll(self, block: bool = True) -> list[Piece]:
+        """The pieces that have been finished since the last call. With `block`, there is at least one."""
+        if not (pieces := self._receive(block=False)):
+            self._dispatch()
+            if block and self._queue and self._root_helps():
+                piece = self._take()
+                return [self._finished(piece, *perform(self._task(piece), self._caller), worker=-1)]
+            pieces = self._receive(block) if block else []
+        self._dispatch()
+        return pieces
+
+    def map(self, function: Callable[[Caller, Any], Any], items: Sequence[Any] | Any, chunk: int | None) -> list[Piece]:
+        """Wait for all of one request. Its pieces come back in order."""
+        self.submit(function, items, chunk)
+        pieces = []
+        while not self.is_idle:
+            pieces += self.poll()
+        return sorted(pieces, key=lambda piece: piece.items.start)
+
+    def note_time(self, calls: int, seconds: float) -> None:
+        kept, excess = MEMORY**calls, max(0.0, seconds - 2 * calls * self.seconds_per_call)
+        self._calls, self._time = kept * self._calls + calls, kept * self._time + seconds
+        self._excess = kept * self._excess + excess
+
+    def _root_helps(self) -> bool:
+        """While rank 0 is in an unusually long call, all others run out of work. That must cost less than it adds."""
+        stalled_share = self._excess / self._time if self._time else 0.0
+        return self.workers.root_may_help and (self.processes - 1) * (stalled_share + DISPATCH_SHARE) < 1
+
+    def _dispatch(self) -> None:
+        """Give each idle worker a chunk. If calls are plenty, give each a second, so that it never waits for us."""
+        for held in (0, 1) if self._queue and self.workers.are_free else ():
+            for worker, sent in enumerate(self._sent):
+                if not self._queue or (held and (self._queue[0].chunk or self.waiting < 2)):
+                    return
+                if len(sent) == held:
+                    sent.append(piece := self._take())
+                    self.workers.send(worker, self._task(piece))
+
+    def _take(self) -> Piece:
+        request = self._queue[0]
+        first, request.taken = request.taken, min(len(request.items), request.taken + (request.chunk or self._chunk()))
+        if request.taken == len(request.items):
+            heapq.heappop(self._queue)
+        self.waiting -= request.taken - first
+        return Piece(request, slice(first, request.taken))
+
+    def _chunk(self) -> int:
+        """Chunks shrink as the queue empties, so that all finish together (Polychronopoulos & Kuck 1987)."""
+        each = max(self.seconds_per_call, 1e-9)
+        share = min(self.waiting / (3 * self.processes), LONGEST_CHUNK_SECONDS / each)
+        return max(1, ceil(MESSAGE_SECONDS / each), int(share))
+
+    @staticmethod
+    def _task(piece: Piece) -> Task:
+        return Task(piece.request.function, piece.request.items[piece.items])
+
+    def _receive(self, block: bool) -> list[Piece]:
+        replies = self.workers.receive(block) if any(self._sent) else []
+        return [self._finished(self._sent[worker].popleft(), *reply, worker=worker) for worker, reply in replies]
+
+    def _finished(self, piece: Piece, result: Any, seconds: float, error: Exception | None, worker: int) -> Piece:
+        if error is not None:
+            if isinstance(error, LikelihoodError) and error.row is not None:
+                error.row += piece.items.start
+            self.failed = piece.request
+            self.cancel()
+            self._sent = [deque() for _ in self._sent]
+            raise error
+        # A process's first call may load data or compile.
+        if piece.request.chunk is None and self.seconds[worker]:
+            self.note_time(piece.items.stop - piece.items.start, seconds)
+        self.seconds[worker] += seconds
+        return piece._replace(result=result)
