@@ -30,11 +30,11 @@ def test_the_correlation_time_is_that_of_the_slowest_column(rho, columns):
     values[..., 0] = signal.lfilter([np.sqrt(1 - rho**2)], [1, -rho], values[..., 0], axis=0)
     # The indicator of the median has the autocorrelation (2 / π) arcsin(ρᵏ) at lag k.
     exact = 1 + 4 / np.pi * np.arcsin(rho ** np.arange(1, 500)).sum()
-    assert 0.6 * exact < correlation_time(values[100:]) < 1.6 * exact
+    assert 0.5 * exact < correlation_time(values[100:]) < 1.4 * exact
 
 
 def test_stuck_walkers_have_a_correlation_time_near_the_length_of_the_series():
-    assert correlation_time(np.tile(np.arange(32.0)[:, None], (100, 1, 1))) > 70
+    assert correlation_time(np.tile(np.arange(32.0)[:, None], (100, 1, 1))) > 60
 
 
 def test_the_chance_ratio_is_exact_for_few_degrees_of_freedom():

@@ -67,6 +67,8 @@ def test_a_likelihood_without_noise_pays_for_no_further_calls():
     assert result.evaluations - result.info.warmup_evaluations == result.draws.size
 
 
-def test_auto_weighs_the_noisy_half_of_a_posterior_rightly():
-    result = ptmpi.sample(noisy_model("exact"), seed=1, max_evaluations=300_000, progress=False)
-    assert abs((result["x0"] > 0).mean() - 0.5) < 4 * 0.5 / np.sqrt(result.verdict.ess) < 0.02
+def test_a_run_that_mixes_gradient_moves_with_others_weighs_the_noisy_half_rightly():
+    jump = ptmpi.Jump(lambda x, beta, rng: (rng.normal(x, 0.3), 0.0))
+    result = ptmpi.sample(noisy_model("exact"), ptmpi.samplers.lmc(jumps=[jump]), seed=1, draws=50_000, progress=False)
+    error = 0.5 / np.sqrt(result.verdict.ess)
+    assert error < 0.01 and abs((result["x0"] > 0).mean() - 0.5) < 4 * error

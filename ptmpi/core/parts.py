@@ -12,6 +12,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.points import Points
 from ptmpi.core.randomness import Randomness
 from ptmpi.errors import InputError
+from ptmpi.estimators.correlation import correlation_time
 from ptmpi.model import Model
 from ptmpi.model.names import named_point
 
@@ -123,20 +124,11 @@ class RoundReport:
 
     @cached_property
     def correlation_time(self) -> float:
-        """In scans, of the cold chain's slowest parameters, from how far its walkers' averages over the round differ.
-
-        It counts visits to the tails, where walkers stick while the acceptance rate looks well.
-        """
+        """In scans, of the cold chain's slowest parameter or of its log likelihood."""
         points = self.history[:, self.layout.of_chain(0)]
-        values = np.concatenate([points.x, points.log_likelihood[..., None]], axis=2)
-        cuts = np.quantile(values[:: 1 + len(values) // 20], [0.05, 0.5, 0.95], axis=(0, 1))
-        shares = np.array([(values < cut).mean(axis=0) for cut in cuts])
-        overall = shares.mean(axis=1)
-        times = shares.var(axis=1) / np.maximum(overall * (1 - overall), 0.01) * len(values)
-        # The worst of many estimates is too high by chance.
-        snapshots = float(times.max() / (1 + np.sqrt(3 * np.log(times.size) / len(shares[0]))))
+        snapshots = correlation_time(np.concatenate([points.x, points.log_likelihood[..., None]], axis=2))
         # Independent snapshots give 1, however far apart they are. Only the excess says anything about scans.
-        return 1 + max(0.0, snapshots - 1) * self.stride
+        return 1 + (snapshots - 1) * self.stride
 
 
 class Part:

@@ -10,8 +10,8 @@ import scipy  # it loads scipy.special on first use
 MIN_SCANS = 8
 BLOCKS = 2048
 MIN_BLOCKS_PER_REPLICA = 64
-# For `correlation_time`: the quantiles whose indicators are followed, and the most blocks for each walker.
-LEVELS, MOST_BLOCKS = (0.05, 0.5, 0.95), 16
+# The quantiles whose indicators `correlation_time` follows.
+LEVELS = 0.05, 0.5, 0.95
 
 
 def blocking(replicas: int, scans: int) -> tuple[int, int]:
@@ -42,8 +42,13 @@ def variance_of_mean(blocks: np.ndarray, allowance: float = 1.0) -> np.ndarray:
     summed = 2 * np.minimum.accumulate(pairs, -1).clip(min=0).sum(-1) - covariance[..., 0]
     variance = np.maximum(summed, covariance[..., 0] / max(1.0, np.log10(replicas * count))) / (replicas * count)
     if replicas > 1:
-        variance = np.maximum(variance, blocks.mean(-1).var(-1, ddof=1) / (replicas * allowance))
+        variance = np.maximum(variance, _variance_between(blocks.mean(-1), allowance))
     return variance
+
+
+def _variance_between(means: np.ndarray, allowance: float) -> np.ndarray:
+    """The variance of the mean of independent series, from their own means along the last axis."""
+    return means.var(-1, ddof=1) / (means.shape[-1] * allowance)
 
 
 def error_of_mean(series: np.ndarray) -> float:
@@ -60,16 +65,15 @@ def correlation_time(values: np.ndarray) -> float:
     """In steps, that of the slowest column of an array (step, walker, column) from independent walkers.
 
     It is τ = n Var(mean) / Var(draw), for the indicators of lying below the 5%, 50% and 95% quantiles. So it counts
-    visits to the tails, where walkers can stick while the acceptance rate looks well.
+    visits to the tails, where walkers can stick while the acceptance rate looks well. Var(mean) comes from the spread
+    between walkers alone: on the short series of warm-up, a sum of autocovariances is about half as high again.
     """
     steps, walkers, _ = values.shape
-    if steps < 4:
+    if walkers < 2:
         return 1.0
-    count = min(steps // 2 * 2, MOST_BLOCKS)
-    values = values[steps % count :]
     cuts = np.quantile(values[:: 1 + steps // 20], LEVELS, axis=(0, 1))
-    blocks = np.array([(values < cut).reshape(count, -1, *values.shape[1:]).mean(axis=1).T for cut in cuts])
-    shares = blocks.mean(axis=(2, 3))
-    times = variance_of_mean(blocks) * len(values) * walkers / np.maximum(shares * (1 - shares), 0.01)
+    means = np.array([(values < cut).mean(axis=0).T for cut in cuts])
+    shares = means.mean(axis=-1)
     # The largest of many estimates is too high by chance.
-    return max(1.0, float(times.max()) / chance_ratio(max(walkers - 1, 1), 1 / (times.size + 1)))
+    variances = _variance_between(means, chance_ratio(walkers - 1, 1 / (shares.size + 1)))
+    return max(1.0, float((variances * steps * walkers / np.maximum(shares * (1 - shares), 0.01)).max()))
