@@ -10,7 +10,7 @@ from scipy import stats
 import ptmpi
 from ptmpi.driver import history
 from ptmpi.proposals import moves
-from ptmpi.search.search import Scouts
+from ptmpi.search.budget import SearchBudget
 
 normal_cdf = stats.norm.cdf
 
@@ -176,13 +176,12 @@ def test_hundreds_of_parameters():
     assert result.verdict.ess > 1000
     assert worst_quantile(case.uniform(result.draws)[..., ::20], result.info.cold_walkers) < MOST_ERRORS
     assert abs(result.log_evidence - case.log_evidence) < 4 * result.log_evidence_error < 0.1
-    # So small a budget cannot carry a ladder to the prior.
-    assert not result.converged
-    assert any("round trip" in reason for reason in result.verdict.reasons)
+    # So small a budget cannot pay for a whole search.
+    assert result.verdict.precise and not result.converged
 
 
 def test_a_mode_with_a_small_basin_is_found():
-    """The broad mode is the higher at 99.8% of the prior, so a few dozen scouts at random would not do."""
+    """The broad mode is the higher at 99.8% of the prior, so a few dozen climbs at random would not do."""
     centre = np.resize([2.0, -2.0], 16)
     modes = (lambda x: log_normal(x + centre).sum(1), lambda x: log_normal(x - centre, 0.57).sum(1))
     model = Case(lambda x: np.logaddexp(*(mode(x) for mode in modes)), [flat(-15, 15)] * 16, 0, None).model()
@@ -214,19 +213,13 @@ def test_sparse_snapshots_do_not_prolong_warm_up(monkeypatch):
     assert result.converged and result.info.warmup_evaluations < 200_000
 
 
-def test_a_budget_that_stops_a_fruitful_search_is_not_called_converged():
-    model = Case(lambda x: 8 * np.cos(20 * x).sum(1) - (x * x).sum(1), [flat(-3, 3)] * 2, 0, None).model()
-    result = ptmpi.sample(model, seed=1, progress=False, max_evaluations=20_000)
-    assert "cut short" in result.verdict.reasons[0]
-
-
 def test_a_budget_that_cuts_warm_up_short_is_not_called_converged():
     result = ptmpi.sample(CASES["two needles"].model(), seed=1, progress=False, max_evaluations=1500)
     assert not result.converged
     assert "cut short" in result.verdict.reasons[0]
 
 
-def test_all_label_orders_are_found_from_one_scout(monkeypatch):
+def test_all_label_orders_are_found_from_one_climb(monkeypatch):
     """Three sources, each a place and a size. All 6 modes weigh the same."""
     places, sizes = np.array([-3.0, 0.5, 4.0]), np.array([0.2, 0.5, 0.7])
 
@@ -235,7 +228,7 @@ def test_all_label_orders_are_found_from_one_scout(monkeypatch):
         place, size = (np.take_along_axis(x[:, first::2], order, axis=1) for first in (0, 1))
         return (log_normal(place - places, 0.01) + log_normal(size - sizes, 0.01)).sum(1)
 
-    monkeypatch.setattr(Scouts, "_affordable", lambda *_: 0)
+    monkeypatch.setattr(SearchBudget, "affordable_starts", 0)
     model = Case(log_likelihood, [flat(-5, 5), flat(0, 1)] * 3, 0, None).model()
     result = ptmpi.sample(model, seed=1, progress=False, max_evaluations=60_000)
     counts = np.unique(result.draws[..., ::2].argsort(axis=-1).reshape(-1, 3), axis=0, return_counts=True)[1]

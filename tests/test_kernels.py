@@ -60,7 +60,7 @@ KERNELS = {
     "adaptive and fixed walk": (lambda: tempered("apt", fixed_share=0.3), 300),
     "independent normal": (lambda: tempered("imh", step="normal", widths=WIDTHS), 300),
     "independent Student": (lambda: tempered("imh", widths=WIDTHS), 200),
-    "delayed rejection": (lambda: tempered("dram", shrink=1.5), 200),
+    "delayed rejection": (lambda: tempered("dram", shrink=1.5), 400),
     "slice": (lambda: tempered("slice"), 10),
     "short slice": (lambda: tempered("slice", widths=[0.2, 1, 1, 9, 1, 1], max_steps=3), 30),
     "rotated slice": (lambda: tempered("slice", rotated=True), 10),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ptmpi.analysis import coverage
 from ptmpi.analysis.estimates import QUANTILES, Estimate
 from ptmpi.analysis.evidence.estimate import UNTRUSTED, Evidence, with_error
 from ptmpi.analysis.findings import Findings
@@ -15,6 +16,7 @@ from ptmpi.analysis.text import Table, number, printable, to_precision
 from ptmpi.model.names import named_point
 from ptmpi.model.rejections import NAN
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo
+from ptmpi.storage.search_record import SearchRecord
 
 SHOWN_MODES = 24
 MODE_COLUMNS = 6
@@ -58,6 +60,7 @@ def as_dict(result: Findings) -> dict[str, Any]:
             "estimates": {name: asdict(estimate) for name, estimate in result.estimates.items()},
             "best": result.best,
             "modes": [asdict(mode) for mode in result.modes],
+            "search": info.search,
             "betas": result.betas,
             "acceptance": result.acceptance,
             "move_acceptance": result.move_acceptance,
@@ -74,9 +77,11 @@ def as_dict(result: Findings) -> dict[str, Any]:
 
 def headline(result: Findings) -> str:
     state = "" if result.status == "finished" else f" so far (the run is {result.status})"
-    if not result.converged:
+    if not result.verdict.precise:
         return f"Not converged{state}. Do not rely on these numbers."
     worth = f"{result.selection.size:,} draws are worth {result.verdict.ess:,.0f} independent ones or more"
+    if not result.converged:
+        return f"Good draws of the modes found{state}, but others are not ruled out. {worth}."
     return f"Converged{state}. {worth}, and every check passed."
 
 
@@ -93,8 +98,12 @@ def notes(result: Findings) -> list[str]:
         if each.warning:
             advice = "Warm-up may have missed a mode or a tail: compare another seed, or give a larger budget."
             found.append(f"{each.warning}. {advice}")
-    if not result.converged:
+    if not result.verdict.precise:
         return found
+    if search := SearchRecord.read(info.search):
+        found.append(coverage.ruled_out(search))
+    elif info.sampler == "auto":
+        found.append("This run kept no record of its search, so no size of mode has been ruled out.")
     wanted = info.stops.get("ess")
     if wanted and result.status == "finished" and result.selection.is_whole and result.verdict.ess < wanted:
         found.append(f"The run ended at its limit on {info.stopped_by}, short of an effective size of {wanted:,.0f}.")
@@ -107,7 +116,7 @@ def notes(result: Findings) -> list[str]:
         )
     if result.selection.shape[0] == 1:
         found.append("There is one replica, so no independent copy confirms it.")
-    if len(info.betas) == 1:
+    if len(info.betas) == 1 and not search:
         found.append("There were no hot chains, so a mode far from every start would go unseen.")
     return found
 
@@ -132,7 +141,7 @@ def _rejection_notes(info: RunInfo) -> list[str]:
 
 
 def sections(result: Findings) -> list[Section]:
-    made = (part(result) for part in (_parameters, _evidence, _modes, _chains, _run))
+    made = (part(result) for part in (_parameters, _evidence, _modes, _search, _chains, _run))
     return [section for section in made if section.lines or section.table]
 
 
@@ -178,7 +187,8 @@ def _evidence(result: Findings) -> Section:
     line = f"log evidence = {best}" if best else f"No default estimate: {result.no_evidence_reason}."
     if not best and result.selection.size and not result.selection.chain and not result.recorded_evidence:
         line += ' result.evidence("bridge", model) makes one from the draws.'
-    doubt = "" if result.converged else "not converged: its error cannot be trusted"
+    doubt = "of the modes found" if result.verdict.precise else "not converged: its error cannot be trusted"
+    doubt = "" if result.converged else doubt
     rows = [
         [each.method, each.figure, "; ".join(filter(None, [doubt, each.warning]))]
         for each in evidence_estimates(result)
@@ -207,6 +217,17 @@ def _modes(result: Findings) -> Section:
     rest = f" The {SHOWN_MODES} heaviest follow." if len(modes) > SHOWN_MODES else ""
     line = f"The draws form {len(modes)} separate groups, each shown at a high point.{rest}"
     return Section("Modes", [line], Table(["mode", "weight", "replicas", *shown], rows))
+
+
+def _search(result: Findings) -> Section:
+    if not (search := SearchRecord.read(result.info.search)):
+        return Section("Search")
+    if result.selection.size or not search.modes:
+        return Section("Search", [coverage.effort(search)])
+    caution = "Provisional modes, from the curvature at their peaks. No draw has confirmed them, and more may be found."
+    return Section(
+        "Search", [coverage.effort(search), caution], coverage.provisional_table(search, result.info.parameters)
+    )
 
 
 def _chains(result: Findings) -> Section:

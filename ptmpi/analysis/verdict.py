@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptmpi.analysis.coverage import search_faults
 from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
 from ptmpi.analysis.lost_mass import bordering_rejections, unresolved_rims
 from ptmpi.analysis.mixing import Mixing, column_mixing, drifts
@@ -15,6 +16,7 @@ from ptmpi.analysis.selection import Selection
 from ptmpi.estimators.correlation import MIN_SCANS, chance_ratio
 from ptmpi.model.names import named_point
 from ptmpi.storage.info import LOG_LIKELIHOOD
+from ptmpi.storage.search_record import SearchRecord
 
 if TYPE_CHECKING:
     from ptmpi.storage import StoredRun
@@ -35,15 +37,22 @@ Fault = tuple[str, float]
 
 @dataclass(frozen=True)
 class Verdict:
-    """`ess` is the smallest bulk or tail effective size; `shortfall`, the factor by which the run must grow."""
+    """A run has `converged` if its estimates are `precise`, and it has `searched` enough for modes.
+
+    `ess` is the smallest bulk or tail effective size; `shortfall`, the factor by which the run must grow.
+    """
 
     converged: bool
     ess: float
     reasons: list[str]
     shortfall: float
     warmup_failed: bool = False
-    # No number of further draws helps: warm-up failed, or only faults of the model are left.
+    # No number of further draws helps: warm-up failed, or only faults of the model or the search are left.
     incurable: bool = False
+    precise: bool = False
+    searched: bool = False
+    # A mode that is the highest thing on this share of the prior would have been found. None if no search says so.
+    ruled_out: float | None = None
 
 
 def assess(run: StoredRun, ess: float | None = None) -> Verdict:
@@ -61,6 +70,7 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     if info.stage != "sampling":
         return Verdict(False, 0.0, ["The run is still in warm-up and has kept no draws. Let it go on."], DEFAULT_GROWTH)
     faults: list[Fault] = []
+    search = SearchRecord.read(info.search)
     if info.warmup_cut_short:
         faults.append(("Warm-up was cut short, so modes may be missing. Start again with a larger budget.", 1.0))
     if late := _scans_of_stragglers(selection):
@@ -78,8 +88,9 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     else:
         reached = min((measured.ess for measured in varying.values()), default=float(selection.size))
         faults += _mixing_faults(varying, reached, target)
-        faults += _round_trip_faults(selection)
-        faults += _hot_chain_faults(selection)
+        if not search or search.needs_ladder:
+            faults += _round_trip_faults(selection)
+            faults += _hot_chain_faults(selection)
     if evidence.disagree:
         both = " and ".join(f"{estimate} ({estimate.method})" for estimate in evidence.estimates)
         advice = "A mode may be missing or misweighted. Run longer, and compare another seed."
@@ -88,10 +99,18 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         where = f"Walkers have found a mode that warm-up missed. It holds {evidence.drifting_share:.1%} of the draws"
         faults.append((f"{where}, but its weight has not settled. Run longer, or try another seed.", DEFAULT_GROWTH))
     shortfall = max((growth for _, growth in faults), default=1.0)
-    of_model = _model_faults(selection)
-    reasons = [*of_model, *(reason for reason, _ in faults)]
+    of_model, of_search = _model_faults(selection), search_faults(info)
+    reasons = [*of_model, *(reason for reason, _ in faults), *of_search]
     return Verdict(
-        not reasons, reached, reasons, shortfall, warmup_failed, warmup_failed or bool(of_model and not faults)
+        not reasons,
+        reached,
+        reasons,
+        shortfall,
+        warmup_failed,
+        incurable=warmup_failed or bool(reasons and not faults),
+        precise=not (of_model or faults),
+        searched=not of_search,
+        ruled_out=search.bound if search and not search.local else None,
     )
 
 

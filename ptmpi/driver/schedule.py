@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ptmpi.core.parts import Part, Setup, Tuner
 
-# Shares of the budget by which tuning, and then all of warm-up, must be over.
+# Shares of the budget that the search has left, by which tuning, and then all of warm-up, must be over.
 TUNING_SHARE = 0.47
 WARMUP_SHARE = 0.5
 
@@ -30,7 +30,7 @@ class Schedule(Part):
 
     def prepare(self, setup: Setup) -> None:
         least = self.least_scans + self.least_scans_per_parameter * setup.model.ndim
-        self.state.update(rounds=0, least=least, cut_short=False)
+        self.state.update(rounds=0, least=least, cut_short=False, before=setup.evaluations())
 
     def restart(self, setup: Setup) -> None:
         """Warm-up is taken up again."""
@@ -53,9 +53,11 @@ class Schedule(Part):
             left = warmup - frozen - scans
             wanted, adequate = left if left < 1.5 * length else length, False
         # A round much shorter than the last would make the tuning worse.
-        affordable = TUNING_SHARE * budget - setup.evaluations() > 0.4 * last_cost
+        before = self.state["before"]
+        tuned, warm = (before + share * (budget - before) for share in (TUNING_SHARE, WARMUP_SHARE))
+        affordable = tuned - setup.evaluations() > 0.4 * last_cost
         if wanted > 0 and affordable and (warmup is not None or scans < max(self.most_scans, self.state["least"])):
             self.state["rounds"] += 1
-            return Round(wanted, TUNING_SHARE * budget, tuning=True)
+            return Round(wanted, tuned, tuning=True)
         self.state["cut_short"] = wanted > 0 and not adequate
-        return Round(frozen, WARMUP_SHARE * budget, tuning=False)
+        return Round(frozen, warm, tuning=False)

@@ -17,7 +17,7 @@ from ptmpi.errors import InputError
 from ptmpi.interop.errors import renamed_errors
 from ptmpi.model import Model
 from ptmpi.sampling import sample
-from ptmpi.search.terrain import centre_and_spread
+from ptmpi.search.objective import centre_and_spread
 from ptmpi.validation import Count, Options, Real, Whole, validate
 
 POOL_SIZE = 1000

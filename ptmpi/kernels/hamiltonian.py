@@ -13,8 +13,8 @@ from ptmpi.kernels.base import Kernel, Outcome, accept
 from ptmpi.kernels.peaks import main_fit
 from ptmpi.kernels.shapes import widths_of
 from ptmpi.model import Model
-from ptmpi.search.search import Scouts
-from ptmpi.search.terrain import centre_and_spread
+from ptmpi.search import ModeSearch
+from ptmpi.search.objective import centre_and_spread
 from ptmpi.transforms import Unbounded
 
 MOST_DIMENSIONS_FOR_MATRICES = 200
@@ -58,7 +58,7 @@ class Hamiltonian(Kernel):
     """
 
     most_steps: int | None = None
-    scouts: Scouts | None = None
+    search: ModeSearch | None = None
     state: HamiltonianState = field(init=False, repr=False)
 
     def bind(self, model: Model) -> None:
@@ -92,8 +92,8 @@ class Hamiltonian(Kernel):
             state.basis = (cold / state.units).astype(np.float32)
 
     def _first_factor(self, setup: Setup, beta: float, prior_widths: np.ndarray) -> np.ndarray:
-        if self.scouts and beta > 0:
-            mean, factor = main_fit(self.scouts, setup, beta)
+        if self.search and beta > 0:
+            mean, factor = main_fit(self.search, setup, beta)
             factor = factor / self.space.derivatives(self.unbounded(mean[None]))[0]
             factor = factor * np.minimum(1, prior_widths / widths_of(factor))
             if np.isfinite(factor).all():

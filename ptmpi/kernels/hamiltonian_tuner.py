@@ -50,9 +50,9 @@ class HamiltonianTuner(Tuner):
             self.kernel.state.step_size = np.minimum(size, LARGEST_SIZE)
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
-        state, scouts = self.kernel.state, self.kernel.scouts
+        state, search = self.kernel.state, self.kernel.search
         state.noisy = self.state.seen_noise = self.state.seen_noise or _is_noisy(report, setup)
-        modes = normal_fits(scouts, setup, 1.0) if scouts else None
+        modes = normal_fits(search, setup, 1.0) if search else None
         to_basis = whitened(np.eye(setup.model.ndim), state.basis * state.units) if state.basis.size else None
         for chain, old in enumerate(state.factor):
             draws = chain_draws(report, chain)

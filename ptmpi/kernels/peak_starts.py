@@ -8,7 +8,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
 from ptmpi.kernels.peaks import Peaks, normal_fits
-from ptmpi.search.search import Scouts
+from ptmpi.search import ModeSearch
 from ptmpi.tempering.starts import Start
 
 START_TRIES = 12
@@ -31,16 +31,16 @@ class ScoutedStart(Start):
     In a funnel a peak says little, so walkers take the prior draws that the scouts have already paid for.
     """
 
-    scouts: Scouts
+    scouts: ModeSearch
 
     def points(self, setup: Setup, layout: Layout) -> Points:
         affordable = 4 * layout.walkers < setup.goal.evaluations - setup.evaluations()
-        if self.scouts.finds.state["runaways"] or not (len(self.scouts.modes.mean) and affordable):
+        if self.scouts.state.diverged or not (len(self.scouts.modes.mean) and affordable):
             return self.scouts.survey
         return _about_modes(self.scouts, setup, layout)
 
 
-def _about_modes(scouts: Scouts, setup: Setup, layout: Layout) -> Points:
+def _about_modes(scouts: ModeSearch, setup: Setup, layout: Layout) -> Points:
     """Replicas take the modes in turn, so that R-hat shows it if walkers cannot leave them."""
     rng, survey = setup.random.independent("peak start"), scouts.survey
     starts = survey[np.arange(layout.walkers) % len(survey)]

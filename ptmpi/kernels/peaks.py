@@ -8,18 +8,19 @@ from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.kernels.shapes import shortest, whitened
 from ptmpi.model import Model
 from ptmpi.proposals.mixture import Components
-from ptmpi.search.finds import WEIGHTY_SHARE
-from ptmpi.search.search import Scouts
+from ptmpi.search import ModeSearch
+from ptmpi.search.findings import Findings
+from ptmpi.search.optima import WEIGHTY_SHARE
 from ptmpi.transforms import Reparameterisation
 
 # Without hot chains, further modes can only be warned of.
-SCOUTS_FOR_ONE_CHAIN, SCOUTS_FOR_A_LADDER = 8, 32
+STARTS_FOR_ONE_CHAIN, STARTS_FOR_A_LADDER = 8, 32
 VALLEY_DEPTH = 2.0
 
 
-def normal_fits(scouts: Scouts, setup: Setup, beta: float) -> Components:
+def normal_fits(search: ModeSearch, setup: Setup, beta: float) -> Components:
     """The modes at β as normal laws of positions, heaviest first. If none was found, one as wide as the prior."""
-    fits = scouts.modes.tempered(beta, evened=False)
+    fits = search.modes.tempered(beta, evened=False)
     fits = fits.take(np.arange(max(1, len(fits.weight) - 1)))
     fits = fits.take(np.flatnonzero(fits.weight >= min(WEIGHTY_SHARE, fits.weight.max())))
     stretch = np.where(setup.model.log_scaled, np.exp(fits.mean), 1)
@@ -35,9 +36,9 @@ def nearest_fits(fits: Components, x: np.ndarray, model: Model) -> np.ndarray:
     return np.argmin([(offsets**2).sum(axis=1) for offsets in white], axis=0)
 
 
-def main_fit(scouts: Scouts, setup: Setup, beta: float) -> tuple[np.ndarray, np.ndarray]:
+def main_fit(search: ModeSearch, setup: Setup, beta: float) -> tuple[np.ndarray, np.ndarray]:
     """The mean and root of the mode nearest to the user's start, or else of the heaviest."""
-    fits = normal_fits(scouts, setup, beta)
+    fits = normal_fits(search, setup, beta)
     chosen = 0 if setup.start is None else nearest_fits(fits, setup.start[:1], setup.model)[0]
     return fits.mean[chosen], fits.root[chosen]
 
@@ -50,10 +51,10 @@ def _separate_modes(peaks: np.ndarray, setup: Setup) -> int:
 
 
 @dataclass(eq=False)
-class Peaks(Scouts):
-    """Scouts that search once, before the first round. If wanted only for starts, the user's own start spares them."""
+class Peaks(ModeSearch):
+    """A brief search, before the first round. If it is wanted only for starts, the user's own start spares it."""
 
-    most_scouts: int = SCOUTS_FOR_ONE_CHAIN
+    most_starts: int | None = STARTS_FOR_ONE_CHAIN
     only_for_starts: bool = False
 
     def prepare(self, setup: Setup) -> None:
@@ -62,11 +63,14 @@ class Peaks(Scouts):
 
     @property
     def searched(self) -> bool:
-        return bool(self.state)
+        return isinstance(self.state, Findings)
 
     @property
     def busy(self) -> bool:
         return self.searched and super().busy
+
+    def review(self, setup: Setup) -> None:
+        """A longer run needs no further starts."""
 
     def follow(self, report: RoundReport, setup: Setup) -> None:
         has_jumps = any(move.startswith("jump") for move in report.acceptance)

@@ -13,8 +13,8 @@ from ptmpi.proposals.mixture import AlignedMixture, off_axes, onto_axes
 from ptmpi.proposals.moves import GROUPS
 from ptmpi.proposals.pooling import FOLDS, Pool, resample
 from ptmpi.proposals.warp import Warp
+from ptmpi.search import ModeSearch
 from ptmpi.search.modes import Modes
-from ptmpi.search.search import Scouts
 
 MOST_MODES = 4
 LEAST_WEIGHT = 0.01
@@ -27,7 +27,7 @@ Shapes = tuple[np.ndarray, np.ndarray, np.ndarray]
 class AlignedFitter(Part):
     """There is a component for each mode, and a last one along the parameters' own axes."""
 
-    scouts: Scouts
+    scouts: ModeSearch
 
     def bind(self, model: Model) -> None:
         self._chart = Chart(model)

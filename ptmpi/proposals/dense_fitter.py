@@ -14,7 +14,7 @@ from ptmpi.proposals.mixture import Components, DenseMixture, padded
 from ptmpi.proposals.moves import GROUPS
 from ptmpi.proposals.pooling import Pool, Sample, resample
 from ptmpi.proposals.warp import Warp
-from ptmpi.search.search import Scouts
+from ptmpi.search import ModeSearch
 
 DEFENSIVE_WEIGHT = 0.01
 # The fit of the whole posterior keeps this weight beside its islands.
@@ -31,7 +31,7 @@ MOST_MIXTURE_VALUES = 40_000
 
 @dataclass(eq=False)
 class DenseFitter(Part):
-    scouts: Scouts
+    scouts: ModeSearch
 
     def bind(self, model: Model) -> None:
         self._chart, self._ndim = Chart(model), model.ndim

@@ -17,7 +17,6 @@ from ptmpi.proposals.blocks import UNIFORMS, Blocks, paired, unpaired
 from ptmpi.proposals.margins import Margins
 from ptmpi.proposals.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
 from ptmpi.proposals.warp import Warp
-from ptmpi.search.necks import Neck
 from ptmpi.storage.info import PRIOR_MOVE
 
 INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, BLOCKS, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(9)
@@ -217,7 +216,7 @@ def _relabel(group: _Group) -> Step:
 
 def _neck(group: _Group) -> Step:
     necks, chart = group.proposal.state["necks"], group.proposal.chart
-    neck = rebuilt(Neck, necks[str(group.random.shared("neck").integers(len(necks)))])
+    neck = necks[group.random.shared("neck").integers(len(necks))]
     u, here = chart.forward(group.x)
     rise = group.walkers.by_row(group.random.normal("rise")) * np.exp(1.2 - 3 * group.uniform("choices") ** 2)
     new, log_jacobian = neck.moved(u, rise)

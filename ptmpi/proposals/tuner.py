@@ -22,7 +22,7 @@ from ptmpi.proposals.moves import (
     of_chains,
 )
 from ptmpi.proposals.pooling import some_draws
-from ptmpi.search.search import Scouts
+from ptmpi.search import ModeSearch
 from ptmpi.search.symmetry import relabellings
 from ptmpi.tempering.starts import nearest_chains
 
@@ -44,7 +44,7 @@ STEP_ACCEPTANCE = 0.3
 
 
 class FitTuner(Tuner):
-    def __init__(self, proposal: FittedMoves, scouts: Scouts) -> None:
+    def __init__(self, proposal: FittedMoves, scouts: ModeSearch) -> None:
         self.proposal, self.scouts = proposal, scouts
         self.fitters = DenseFitter(scouts), AlignedFitter(scouts)
         self.block_fitter = BlockFitter()
@@ -72,10 +72,10 @@ class FitTuner(Tuner):
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
         rates = np.array([report.acceptance[move] for move in self.proposal.moves])[:, old]
         blocks = self.block_fitter.refit(report, old, rates[INDEPENDENT], rng)
-        table = relabellings(self.scouts.finds.swaps(self.proposal.chart), rng)
+        table = relabellings(self.scouts.symmetries, rng)
         report = _relabelled(report, table, rng) if len(table) else report
         fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
-        fit |= {"relabellings": table, "necks": self.scouts.finds.state["necks"]}
+        fit |= {"relabellings": table, "necks": self.scouts.funnels}
 
         by_chain: State = {"archive": np.array([some_draws(report, chain, ARCHIVE_SIZE, rng) for chain in old])}
         if blocks:

@@ -15,7 +15,7 @@ from ptmpi.kernels.hamiltonian_tuner import HamiltonianTuner, ShareTuner
 from ptmpi.kernels.jumps import Jump, JumpProposal
 from ptmpi.kernels.metropolis import Metropolis
 from ptmpi.model import Model
-from ptmpi.search.search import Scouts
+from ptmpi.search import ModeSearch
 
 
 def with_jumps(jumps: Sequence[Jump], sampler: Sampler, model: Model) -> Sampler:
@@ -40,11 +40,11 @@ def with_delayed_acceptance(surrogate: str | None, sampler: Sampler, model: Mode
     return replace(sampler, tuners=(*sampler.tuners, screen)) if screen else sampler
 
 
-def with_trajectories(scouts: Scouts, rival: str, sampler: Sampler, model: Model) -> Sampler:
+def with_trajectories(search: ModeSearch, rival: str, sampler: Sampler, model: Model) -> Sampler:
     """Hamiltonian moves, if there is a gradient. They take more scans the less often the move `rival` is accepted."""
     if not model.has_gradient or model.integer.all():
         return sampler
-    kernel = Hamiltonian(scouts=scouts)
+    kernel = Hamiltonian(search=search)
     cycle = Cycle([sampler.kernel, kernel], [1, 1])
     return replace(
         sampler, kernel=cycle, tuners=(*sampler.tuners, HamiltonianTuner(kernel), ShareTuner(cycle, kernel, rival))

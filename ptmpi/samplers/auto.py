@@ -1,7 +1,7 @@
 """The default sampler. docs/auto.md explains it."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -14,7 +14,7 @@ from ptmpi.proposals.moves import INDEPENDENT, FittedMoves
 from ptmpi.proposals.tuner import FitTuner
 from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.registry import SamplerOptions, named
-from ptmpi.search.search import Scouts
+from ptmpi.search import ModeSearch
 from ptmpi.tempering.pacing import Pacing
 from ptmpi.tempering.spacing import LadderTuner, PriorLadder
 from ptmpi.validation import Count
@@ -30,14 +30,16 @@ class AutoOptions(SamplerOptions):
     chains: Annotated[Count, Field(ge=2)] | None = None
     # Names of parameters that belong together, and so should sometimes move together.
     groups: list[Annotated[list[str], Field(min_length=1)]] = Field(default_factory=list)
+    # "local" trusts `start`, and looks for no other mode.
+    search: Literal["global", "local"] = "global"
 
 
 @named(AutoOptions)
 def auto(options: AutoOptions) -> Sampler:
-    """Scouts, a self-spacing ladder down to the prior, fitted proposals and many cold walkers."""
-    scouts, moves = Scouts(), FittedMoves(options.groups)
+    """A search for modes, a self-spacing ladder down to the prior, fitted proposals and many cold walkers."""
+    scouts, moves = ModeSearch(local=options.search == "local"), FittedMoves(options.groups)
     ladder = PriorLadder(lambda: scouts.survey.log_likelihood, options.chains)
-    pacing = Pacing(ladder, moves.moves[INDEPENDENT], lambda: scouts.quiet)
+    pacing = Pacing(ladder, moves.moves[INDEPENDENT], lambda: scouts.settled)
     return Sampler(
         Metropolis(moves),
         ladder,

@@ -14,7 +14,7 @@ from ptmpi.kernels.delayed_rejection import DelayedRejection
 from ptmpi.kernels.independence import IndependenceProposal, ScaleSearch
 from ptmpi.kernels.metropolis import Metropolis
 from ptmpi.kernels.peak_starts import PeakStart
-from ptmpi.kernels.peaks import SCOUTS_FOR_A_LADDER, Peaks
+from ptmpi.kernels.peaks import STARTS_FOR_A_LADDER, Peaks
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.kernels.slice import Slice, SliceTuner
 from ptmpi.samplers.registry import Numbers, SamplerOptions, named
@@ -131,7 +131,7 @@ def imh(options: ImhOptions) -> Sampler:
 @named(AptOptions)
 def apt(options: AptOptions) -> Sampler:
     """Adaptive parallel tempering: the temperatures and each chain's random walk adapt scan by scan."""
-    peaks = Peaks(most_scouts=SCOUTS_FOR_A_LADDER, only_for_starts=options.shape_is_given)
+    peaks = Peaks(most_starts=STARTS_FOR_A_LADDER, only_for_starts=options.shape_is_given)
     walk = RandomWalk(**_steps(options, peaks))
     kernel: Kernel = Metropolis(walk)
     if options.fixed_share:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.schedule import Schedule
-from ptmpi.kernels.peaks import SCOUTS_FOR_A_LADDER, Peaks
+from ptmpi.kernels.peaks import STARTS_FOR_A_LADDER, Peaks
 from ptmpi.kernels.random_walk import RandomWalk
 from ptmpi.model import Model
 from ptmpi.samplers.moves import gradient_moves, walk_moves
@@ -31,7 +31,7 @@ class PtlmcOptions(LmcOptions):
 
 def _langevin(options: LmcOptions, ladder: WideLadder) -> Sampler:
     """A random walk, unless the model turns out to have a gradient."""
-    peaks = Peaks(most_scouts=SCOUTS_FOR_A_LADDER) if ladder.hot_chains else Peaks()
+    peaks = Peaks(most_starts=STARTS_FOR_A_LADDER) if ladder.hot_chains else Peaks()
     walk = RandomWalk(peaks=peaks)
     # Walkers must have had time to cross the ladder, or the modes keep the weights of the start.
     crossing = 12 * ladder.hot_chains

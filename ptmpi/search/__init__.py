@@ -1,1 +1,5 @@
-"""Scouts climb to the posterior's modes, so that proposals know of a mode before any walker has reached it."""
+"""Finding the posterior's modes, and knowing when to stop looking. docs/auto.md explains the method."""
+
+from ptmpi.search.multistart import ModeSearch
+
+__all__ = ["ModeSearch"]

@@ -31,7 +31,7 @@ def _block_swaps(model: Model) -> Iterator[np.ndarray]:
                     yield order
 
 
-def find_swaps(survey: Points, setup: Setup) -> np.ndarray:
+def find_symmetries(survey: Points, setup: Setup) -> np.ndarray:
     """Rows that reorder a point and leave its densities as they were, at two points of the survey."""
     ndim, witnesses = setup.model.ndim, survey[np.argsort(-survey.log_likelihood)[:2]]
     swaps = np.array(list(_block_swaps(setup.model)) if ndim <= MOST_PARAMETERS else [], int).reshape(-1, ndim)

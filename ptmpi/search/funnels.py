@@ -1,22 +1,22 @@
 """Funnels: as one parameter falls, others close in on a plane, as group effects do when their spread nears zero.
 
-A mixture covers a neck only as deep as walkers have been. A move that shrinks those directions in step with the
-parameter goes to any depth. It is the non-centred step of Yu & Meng (2011), learned from a scout that fell in.
+A mixture covers a funnel only as deep as walkers have been. A move that shrinks those directions in step with the
+parameter goes to any depth. It is the non-centred step of Yu & Meng (2011), learned from a climb that diverged.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.search.modes import second_differences
-from ptmpi.search.terrain import Terrain
+from ptmpi.search.curvature import principal_steps, second_differences
+from ptmpi.search.objective import Objective, Routine
 
 # A direction is closing if its curvature falls below this share when the level rises by one.
 CLOSING_CURVATURE = 0.7
 
 
-class Neck(NamedTuple):
-    """Chart coordinate `column` falls toward the neck if `sign` is 1. Its level is the log of its distance from
+class Funnel(NamedTuple):
+    """Coordinate `column` falls toward the narrow end if `sign` is 1. Its level is the log of its distance from
     `bound`, or itself if that is infinite. The offsets u @ inward - centre scale as exp(power * level).
     """
 
@@ -39,24 +39,25 @@ class Neck(NamedTuple):
         return new, log_jacobian + step
 
 
-def neck_at(v: np.ndarray, covariance: np.ndarray, column: int, terrain: Terrain) -> Neck | None:
-    """From the other coordinates' curvature at a scout that ran away along `column`, and one level higher."""
-    u, model, spread = terrain.charted(v), terrain.setup.model, terrain.prior_spread
+def measure_funnel(
+    v: np.ndarray, covariance: np.ndarray, column: int, objective: Objective, noise: float
+) -> Routine[Funnel | None]:
+    """From the other coordinates' curvature where a climb diverged along `column`, and one level higher."""
+    u, model, spread = objective.from_free(v), objective.model, objective.prior_spread
     sign = -float(np.sign(v[column]))
-    bound = float((terrain.chart.low if sign > 0 else terrain.chart.high)[column])
+    bound = float((objective.chart.low if sign > 0 else objective.chart.high)[column])
     others = np.flatnonzero(~model.periodic & ~model.integer & (np.arange(len(u)) != column))
     if not len(others) or model.periodic[column]:
         return None
     higher = u.copy()
     higher[column] = u[column] + sign if np.isinf(bound) else bound + (u[column] - bound) * np.e
 
-    variances, axes = np.linalg.eigh(covariance[np.ix_(others, others)])
     steps, hessians = np.zeros((len(others), len(u))), []
-    steps[:, others] = 0.3 * (axes * np.sqrt(np.clip(variances, 1e-30, 1))).T * terrain.stretch(u)[others]
+    steps[:, others] = principal_steps(covariance[np.ix_(others, others)]) * objective.stretch(u)[others]
     for point in (u, higher):
-        steps, curvature = second_differences(point, steps, terrain, crosswise=True)
-        inverse = np.linalg.inv((steps / spread)[:, others])
-        hessians.append(inverse @ curvature @ inverse.T)
+        resized, quadratic = yield from second_differences(point, steps, objective, noise, crosswise=True)
+        inverse = np.linalg.inv((resized / spread)[:, others])
+        hessians.append(inverse @ quadratic.hessian @ inverse.T)
     if not np.isfinite(hessians).all():
         return None
 
@@ -68,4 +69,4 @@ def neck_at(v: np.ndarray, covariance: np.ndarray, column: int, terrain: Terrain
     frame = np.zeros((len(u), closing.sum()))
     frame[others] = axes[:, closing]
     inward, power = frame / spread[:, None], -np.log(np.median(kept[closing])) / 2
-    return Neck(column, sign, bound, float(power), inward, u @ inward, np.ascontiguousarray(frame.T * spread))
+    return Funnel(column, sign, bound, float(power), inward, u @ inward, np.ascontiguousarray(frame.T * spread))

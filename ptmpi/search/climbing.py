@@ -1,0 +1,171 @@
+"""Starts batches of climbs, moves them on, and enters their results in the findings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.search.bfgs import MOST_RESTARTS, Climbs
+from ptmpi.search.budget import SEARCH_SHARE, SearchBudget
+from ptmpi.search.curvature import newton_step
+from ptmpi.search.draws import about_modes
+from ptmpi.search.endings import MOST_FUNNELS, Ending, examine
+from ptmpi.search.findings import Batch, Findings
+from ptmpi.search.noise import measure_noise
+from ptmpi.search.objective import Objective, Routine
+from ptmpi.search.optima import PREDICTING_MODES, Optima, capacity, tolerance
+
+# A step of the search, after which a run can pause, has this many batches of climbing.
+STEP_BATCHES = 8
+# Noise may differ from place to place, so it is measured at this many.
+NOISE_PLACES = 3
+# Optima of one height are taken for the same within this many of the prior's spreads.
+SAME_PLACE = 0.05
+
+
+@dataclass
+class Climbing:
+    state: Findings
+    objective: Objective
+    budget: SearchBudget
+
+    def start(self, x: np.ndarray, parent: np.ndarray) -> None:
+        """`parent` is the number of the mode that each start was derived from, or -1."""
+        state, objective, setup = self.state, self.objective, self.budget.setup
+        u = objective.chart.forward(x)[0]
+        if not (state.stage and state.stage.batches):
+            self._measure_noise(u)
+        covariance, top = np.tile(np.eye(u.shape[1]), (len(u), 1, 1)), np.inf
+        if len(optima := state.optima.take(slice(PREDICTING_MODES))):
+            top = optima.value.max()
+            for row, mode in enumerate(optima.predicted(u, objective)[1]):
+                covariance[row] = optima.axes[mode] / optima.precision[mode] @ optima.axes[mode].T
+            # Among very many peaks, each is near, and steps would only pass them by.
+            if self.budget.hessians_are_cheap and not state.rugged.any():
+                steps = [newton_step(*start, objective, state.noise) for start in zip(u, covariance, strict=True)]
+                u, covariance = map(np.array, zip(*setup.evaluate_each(steps), strict=True))
+            # The shape shortens a climb. The size would mislead far from the peak, and BFGS is slow to widen it.
+            covariance /= np.diagonal(covariance, axis1=1, axis2=2).max(axis=1)[:, None, None]
+        routine = Climbs.start(objective.to_free(u), parent, covariance, top, objective, state.noise)
+        climbs = setup.evaluate_each([routine])
+        state.climbs = Climbs.joined([state.climbs, *climbs] if state.climbs else climbs)
+        state.batch, state.started = Batch(len(x)), state.started + len(x)
+
+    def advance(self, climbs: Climbs, separately: bool) -> None:
+        """A few batches of climbing, while those that have stopped are examined.
+
+        Climbs that go `separately` do not wait for one another, but cost more to steer. The results are the same.
+        """
+        state, objective, allowance = self.state, self.objective, self.budget.allowance
+        stopped = np.flatnonzero(~climbs.running)
+        if allowance <= 0:
+            # The highest is still examined, so that the calls spent on it are not lost.
+            climbs, stopped = climbs.take([climbs.value.argmax()]), np.zeros(1, int)
+            climbs.restarts[:], allowance = MOST_RESTARTS, SEARCH_SHARE / 8 * self.budget.whole
+        examined = self._one_for_each_peak(climbs, stopped)
+        others = np.delete(np.arange(len(climbs)), examined)
+        groups = np.split(others, len(others)) if separately and len(others) else [others]
+        seek_funnels = state.diverged <= MOST_FUNNELS and len(state.funnels) < MOST_FUNNELS
+        columns = set(range(objective.model.ndim) if seek_funnels else ()) - {each.column for each in state.funnels}
+        results = self.budget.setup.evaluate_each(
+            [
+                *(self._climb(climbs.take(rows)) for rows in groups),
+                *(
+                    examine(climbs.take([row]), state.optima, columns, objective, state.noise, allowance)
+                    for row in examined
+                ),
+            ],
+        )
+        endings: list[Ending] = results[len(groups) :]
+        for ending in endings:
+            self._record(ending)
+        climbs = Climbs.joined(results[: len(groups)] + [ending.climb for ending in endings if ending.restarted])
+        reached = self._reached(climbs)
+        for row in np.flatnonzero(reached >= 0):
+            self._count_arrival(state.optima.number[reached[row]], climbs.parent[row])
+        state.climbs = climbs.take(reached < 0) if (reached >= 0).any() else climbs
+
+    def _climb(self, climbs: Climbs) -> Routine[Climbs]:
+        for batch in range(STEP_BATCHES):
+            # Looking costs time where there are many modes.
+            if batch % 4 == 2:
+                climbs.stop(self._reached(climbs) >= 0)
+            if climbs.running.any():
+                yield from climbs.advance(self.objective, self.state.noise)
+        return climbs
+
+    def _reached(self, climbs: Climbs) -> np.ndarray:
+        """The known optimum that each has entered, or -1. One that has hardly moved may be on a small peak in it."""
+        u = self.objective.from_free(climbs.v)
+        held = self.state.optima.holding(u, climbs.value, self.objective, self.state.noise)
+        return np.where((climbs.steps > 1) | ~climbs.running, held, -1)
+
+    def _measure_noise(self, starts: np.ndarray) -> None:
+        """Within the known modes if there are any, since noise often grows with the depth below them."""
+        state, objective, setup = self.state, self.objective, self.budget.setup
+        rng = setup.random.independent("search", "noise", state.started)
+        u = starts[:NOISE_PLACES]
+        if len(state.optima):
+            u = about_modes(NOISE_PLACES, state.optima.take(state.optima.weighty()), objective, rng)[0]
+        directions = rng.standard_normal(u.shape)
+        routines = [measure_noise(*line, objective) for line in zip(objective.to_free(u), directions, strict=True)]
+        if measured := [noise for noise in setup.evaluate_each(routines) if noise is not None]:
+            state.noise = max(measured)
+
+    def _one_for_each_peak(self, climbs: Climbs, rows: np.ndarray) -> list[int]:
+        """Of `rows`, the highest of each group that seems to stand on one peak. The others wait for its result."""
+        chosen: list[int] = []
+        for row in rows[np.argsort(-climbs.value[rows], kind="stable")].tolist():
+            level = np.abs(climbs.value[chosen] - climbs.value[row]) < tolerance(self.state.noise)
+            if not (level & (np.abs(climbs.v[chosen] - climbs.v[row]).max(axis=1) < SAME_PLACE)).any():
+                chosen.append(row)
+        return chosen
+
+    def _record(self, ending: Ending) -> None:
+        state, parent = self.state, int(ending.climb.parent[0])
+        if ending.funnels is not None:
+            known = {funnel.column for funnel in state.funnels}
+            state.funnels += [funnel for funnel in ending.funnels if funnel.column not in known]
+            state.diverged += 1
+        elif ending.reached is not None:
+            self._count_arrival(ending.reached, parent)
+        elif ending.optimum:
+            state.stalled += not ending.optimum.converged[0]
+            state.optima = state.optima.take(state.optima.number != ending.replaces)
+            self._add(ending.optimum, parent)
+        elif not (ending.restarted or ending.too_light):
+            state.stalled += 1
+
+    def _count_arrival(self, number: int, parent: int) -> None:
+        """A return to the mode that the start was derived from is not independent, and does not count."""
+        state, rows = self.state, self.state.optima.number == number
+        if number != parent:
+            state.batch.needed_arrivals += bool(state.unconfirmed[rows].any())
+            state.optima.arrivals[rows] += 1
+
+    def _add(self, new: Optima, parent: int) -> None:
+        state, optima, most = self.state, self.state.optima, capacity(self.objective.model.ndim)
+        # Another climb of the same step may have added it.
+        if (row := optima.holding(new.mean, new.value + 1, self.objective, state.noise)[0]) >= 0:
+            self._count_arrival(optima.number[row], parent)
+            return
+        if (original := self._original_of(new)) is not None:
+            self._count_arrival(optima.number[original], parent)
+            new.number, new.arrivals = optima.number[[original]], optima.arrivals[[original]]
+        else:
+            new.number[:], new.arrivals[:] = state.numbered, new.converged
+            state.numbered, state.batch.new_optima = state.numbered + 1, state.batch.new_optima + 1
+            # Copies are worth their room only in place of modes that are clearly lighter.
+            room = most - int(np.sum(optima.log_masses() > new.log_masses()[0] - 1))
+            new = new.with_copies(state.symmetries, min(most // 2, room), self.objective)
+        optima = Optima.joined([optima, new])
+        state.optima = optima = optima.take(np.argsort(-optima.log_masses(), kind="stable")[:most])
+        if original is None and optima.weighty()[optima.number == new.number[0]].any():
+            state.batch.weighty_news, state.points_at_news = True, state.points
+            state.discoveries += 1
+
+    def _original_of(self, new: Optima) -> int | None:
+        """The row of an optimum of which `new` is a label-switched copy that the table had no room for."""
+        optima, spread = self.state.optima, self.state.prior_spread[new.mean[0].argsort()]
+        same_values = (np.abs(np.sort(optima.mean) - np.sort(new.mean)) < SAME_PLACE * spread).all(axis=1)
+        rows = np.flatnonzero(same_values & (np.abs(optima.value - new.value) < tolerance(self.state.noise)))
+        return int(rows[0]) if len(rows) and len(self.state.symmetries) else None

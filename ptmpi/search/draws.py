@@ -1,0 +1,122 @@
+"""Cheap points, from which the starts of climbs are chosen. A point costs one evaluation, and a climb hundreds."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ptmpi.core.parts import Setup
+from ptmpi.model import Model
+from ptmpi.search.objective import Objective
+from ptmpi.search.optima import Optima
+
+# With up to this many parameters, draws are so dense that even spacing pays, and that neighbours can be compared.
+FEW_PARAMETERS = 4
+LINE_POINTS = 64
+# Draws about a known mode come at all scales, from this share of its width up to the prior's.
+FINEST_SCALE = 0.1
+# Lines and draws about modes use this many of the heaviest.
+PARENTS = 8
+
+
+@dataclass
+class Draws:
+    """Positions, of which the first `done` have been evaluated."""
+
+    x: np.ndarray
+    # The number of the mode that a point was derived from, or -1.
+    parent: np.ndarray
+    # As a density of reparameterised positions, and as the user's function returned it.
+    log_density: np.ndarray
+    returned: np.ndarray
+    done: int
+    # Whether a climb has started from it.
+    used: np.ndarray
+    # How many of the first are plain draws from the prior.
+    from_prior: int
+    # If they lie on lines: for each line, the parameter that varies, and the place of its parent's own value.
+    column: np.ndarray
+    base: np.ndarray
+
+    @classmethod
+    def at(cls, x: np.ndarray, parent: np.ndarray, from_prior: int = 0) -> Self:
+        unknown, no_lines = np.full((2, len(x)), -np.inf), np.empty((2, 0), int)
+        return cls(x, parent, unknown[0], unknown[1], 0, np.zeros(len(x), bool), from_prior, no_lines[0], no_lines[1])
+
+    @property
+    def pending(self) -> bool:
+        return self.done < len(self.x)
+
+    def evaluate(self, count: int, objective: Objective, setup: Setup) -> None:
+        rows = slice(self.done, self.done + count)
+        points = setup.evaluate(self.x[rows])
+        self.log_density[rows], self.returned[rows] = objective.log_density_of(points), objective.as_returned(points)
+        self.done += len(points)
+
+
+def scattered(from_prior: int, others: int, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:
+    """Draws from the prior, and `others` where small modes tend to be: beside known ones, and away from the bounds."""
+    model, chart, centre = objective.model, objective.chart, objective.prior_centre
+    beside, parent = about_modes(others // 2 if len(optima) else 0, optima, objective, rng, every_scale=True)
+    # With many parameters every prior draw lies far from the middle, and priors are chosen to surround the modes.
+    outer = chart.forward(model.draw_prior(others - len(beside), rng))[0]
+    inner = centre + (outer - centre) * rng.random((len(outer), 1))
+    x = np.concatenate([_even_prior_draws(from_prior, model, rng), chart.backward(np.concatenate([inner, beside]))[0]])
+    return Draws.at(x, np.concatenate([np.full(len(x) - len(beside), -1), parent]), from_prior)
+
+
+def lines(columns: np.ndarray, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:
+    """For each of `columns`, a draw from a known mode, and copies of it with that parameter redrawn from its prior."""
+    model, count = objective.model, len(columns)
+    u, parent = about_modes(count, optima, objective, rng)
+    x = np.repeat(model.wrap(objective.chart.backward(u)[0])[:, None], LINE_POINTS, axis=1)
+    base = np.empty(count, int)
+    for column in np.unique(columns):
+        rows = np.flatnonzero(columns == column)
+        # The lines of one parameter interleave, so that each spans its prior.
+        values = np.sort(model.draw_prior(len(rows) * LINE_POINTS, rng)[:, column]).reshape(LINE_POINTS, -1).T
+        own = x[rows, 0, column]
+        base[rows] = np.abs(values - own[:, None]).argmin(axis=1)
+        values[np.arange(len(rows)), base[rows]] = own
+        x[rows, :, column] = values
+    draws = Draws.at(x.reshape(-1, model.ndim), np.repeat(parent, LINE_POINTS))
+    draws.column, draws.base = columns, base
+    return draws
+
+
+def about_modes(
+    count: int, optima: Optima, objective: Objective, rng: np.random.Generator, every_scale: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Reparameterised draws from the heaviest modes' normal approximations, and those modes' numbers."""
+    u, rows = np.empty((count, objective.model.ndim)), optima.distinct()[:PARENTS]
+    if not count:
+        return u, np.empty(0, int)
+    # Light modes may stand beside an unknown heavy one, so the k-th has a share of 1/k however light it is.
+    shares = 1 / np.arange(1, len(rows) + 1)
+    chosen = rng.choice(rows, count, p=shares / shares.sum())
+    for row in np.unique(chosen):
+        widths, normal = optima.precision[row] ** -0.5, rng.standard_normal(u[chosen == row].shape)
+        if every_scale:
+            scale = FINEST_SCALE * (FINEST_SCALE * widths.min()) ** -rng.random((len(normal), 1))
+            widths = np.minimum(widths * scale, 1)
+        u[chosen == row] = optima.mean[row] + normal * widths @ optima.axes[row].T * objective.prior_spread
+    inside = (u > objective.chart.low) & (u < objective.chart.high)
+    return np.where(inside, u, optima.mean[chosen]), optima.number[chosen]
+
+
+def _even_prior_draws(count: int, model: Model, rng: np.random.Generator) -> np.ndarray:
+    """Where the priors are independent, each column is put in the order of a shifted Kronecker sequence.
+
+    Every point is still a draw from the prior, but they leave no large gaps.
+    """
+    x = model.draw_prior(count, rng)
+    if model.ndim > FEW_PARAMETERS:
+        return x
+    # Its steps are powers of the root of φ^(d+1) = φ + 1, which for d = 1 is the golden ratio.
+    root = np.roots([1, *[0] * (model.ndim - 1), -1, -1]).real.max()
+    sequence = (np.outer(np.arange(count), root ** -np.arange(1.0, model.ndim + 1)) + rng.random(model.ndim)) % 1
+    even = np.empty(x.shape)
+    np.put_along_axis(even, sequence.argsort(axis=0), np.sort(x, axis=0), axis=0)
+    # Only a sum of one term for each parameter is unchanged by that.
+    before, after = (model.log_prior(each).sum() for each in (x, even))
+    return even if abs(after - before) < 1e-9 * count else x

@@ -1,0 +1,140 @@
+"""What the search knows so far, and the rules that say whether that is enough."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ptmpi.search.bfgs import Climbs
+from ptmpi.search.draws import Draws
+from ptmpi.search.funnels import Funnel
+from ptmpi.search.optima import WEIGHTY_SHARE, Optima, capacity
+
+# A region of 1e-4 of the prior holds one of this many draws 19 times in 20.
+PRIOR_DRAWS = 30_000
+# Where the landscape is rugged, stepped or flat, the search takes this many times as many points.
+ROUGH_FACTOR = 5
+# Noise above this many nats is rounding or simulation. Less comes from floating point, or a solver's tolerance.
+ROUGH_NOISE = 1e-3
+# About this share of the climbs that start where a mode is the highest thing end on it.
+CHANCE_OF_ARRIVAL = 0.7
+# A mode that was reached this often says that others of its size would have been reached too.
+ARRIVALS = 3
+# The share of the posterior that modes with fewer arrivals may hold.
+UNSEEN_MASS = 0.01
+
+
+@dataclass
+class Stage:
+    """A set of cheap points, and the batches of climbs that start from them."""
+
+    size: int
+    lines: Draws
+    # Drawn once the lines have been read.
+    scattered: Draws | None = None
+    batches: int = 0
+    climb_calls: int = 0
+
+
+@dataclass
+class Batch:
+    """Of climbs: how many started, and what they have brought so far."""
+
+    started: int = 0
+    new_optima: int = 0
+    weighty_news: bool = False
+    needed_arrivals: int = 0
+
+
+@dataclass
+class Findings:
+    prior_centre: np.ndarray
+    prior_spread: np.ndarray
+    # The table of unselected prior draws at which the likelihood is finite.
+    survey: np.ndarray
+    symmetries: np.ndarray
+    optima: Optima
+    # By parameter: whether lines along it were flat, and the typical log density on those that were rugged, or NaN.
+    flat: np.ndarray
+    rugged_level: np.ndarray
+    flat_prior: bool = False
+    noise: float = 0.0
+    funnels: list[Funnel] = field(default_factory=list)
+
+    busy: bool = True
+    climbs: Climbs | None = None
+    batch: Batch = field(default_factory=Batch)
+    stage: Stage | None = None
+    stages: int = 0
+
+    # Likelihood calls: all, those for climbs, and about those for climbs from points that the sampler handed over.
+    calls: int = 0
+    climb_calls: int = 0
+    late_calls: float = 0.0
+    # Cheap points: all, those from the prior, and as many as there were when the latest weighty mode was found.
+    points: int = 0
+    prior_draws: int = 0
+    points_at_news: int = 0
+    # As many as it takes for lines to meet the narrowest peaks of rugged parameters.
+    resolving_points: int = 0
+    # Prior draws, each counted by the chance that it would have led to a climb had it lain in a narrow mode.
+    effective_draws: float = 0.0
+    # Climbs.
+    started: int = 0
+    stalled: int = 0
+    diverged: int = 0
+    # Optima ever added, and weighty ones.
+    numbered: int = 0
+    discoveries: int = 0
+
+    @property
+    def rugged(self) -> np.ndarray:
+        return ~np.isnan(self.rugged_level)
+
+    @property
+    def rough(self) -> list[str]:
+        """What has been seen that hides modes from an optimiser."""
+        seen = {
+            "ruggedness": self.rugged.any(),
+            "steps or noise": self.noise > ROUGH_NOISE,
+            "flat ground": self.flat.any() or self.flat_prior,
+        }
+        return [name for name, found in seen.items() if found]
+
+    @property
+    def required_points(self) -> int:
+        if not self.rough:
+            return PRIOR_DRAWS
+        # Among very many peaks, the best so far stands only once as much search again has not beaten it.
+        patience = 2 * self.points_at_news if self.rugged.any() and not self.crowded else 0
+        return max(ROUGH_FACTOR * PRIOR_DRAWS, self.resolving_points, patience)
+
+    @property
+    def owed_points(self) -> int:
+        return max(0, PRIOR_DRAWS - self.prior_draws, self.required_points - self.points)
+
+    @property
+    def unconfirmed(self) -> np.ndarray:
+        """Which optima are weighty, and have too few arrivals."""
+        return self.optima.weighty() & (self.optima.arrivals < ARRIVALS)
+
+    @property
+    def confirmed(self) -> bool:
+        """The mass of modes that were seldom reached estimates that of modes never reached (Good 1953)."""
+        return bool(self.optima.shares()[self.optima.arrivals >= ARRIVALS].sum() > 1 - UNSEEN_MASS)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether there are more like optima than can be listed, as along a curved ridge or on a lattice."""
+        optima = self.optima
+        return bool(len(optima) >= capacity(optima.mean.shape[1]) and optima.shares().min() > WEIGHTY_SHARE**2)
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether the modes are unconfirmed, and more climbs would not change that."""
+        # A rugged landscape is crowded with low peaks until a high one is found, so there it takes longer to tell.
+        crowded = self.crowded and self.points >= bool(self.rugged.any()) * ROUGH_FACTOR**2 * PRIOR_DRAWS
+        return not self.confirmed and (crowded or 2 * (self.stalled + self.diverged) > self.started)
+
+    @property
+    def complete(self) -> bool:
+        return not self.owed_points and (self.confirmed or self.inconclusive)

@@ -1,0 +1,54 @@
+"""What a run stores about its search, for the verdict, the summary and the progress line."""
+
+from dataclasses import asdict
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from ptmpi.model import Model
+from ptmpi.search.budget import REQUIRED_SHARE, SEARCH_SHARE
+from ptmpi.search.findings import Findings
+from ptmpi.search.optima import WEIGHTY_SHARE
+from ptmpi.storage.search_record import ProvisionalMode, SearchRecord
+from ptmpi.transforms import Reparameterisation
+
+RECORDED_MODES = 8
+# A region that should hold this many draws holds none one time in 20.
+EXPECTED_DRAWS = 3.0
+
+
+def record_of(state: Findings, model: Model, local: bool) -> dict[str, Any]:
+    # Without the required points a search has only its share. If arrivals are lacking, it should get twice the calls.
+    needed = max(state.required_points / REQUIRED_SHARE, (not state.owed_points) * 2 * state.calls / SEARCH_SHARE)
+    record = SearchRecord(
+        local=local,
+        complete=state.complete,
+        needs_ladder=state.inconclusive and not local,
+        lacks_points=bool(state.owed_points),
+        rough=state.rough,
+        calls=state.calls,
+        prior_draws=state.prior_draws,
+        climbs=state.started,
+        optima=state.numbered,
+        weighty_modes=int(np.count_nonzero(state.optima.shares() > WEIGHTY_SHARE)),
+        bound=min(1.0, EXPECTED_DRAWS / max(state.effective_draws, 1)),
+        prominent_bound=min(1.0, EXPECTED_DRAWS / max(state.prior_draws, 1)),
+        budget_needed=ceil(needed),
+        modes=_provisional_modes(state, model),
+    )
+    return asdict(record)
+
+
+def _provisional_modes(state: Findings, model: Model) -> list[ProvisionalMode]:
+    """In the user's parameters. Each width is half the change over one standard deviation to either side."""
+    optima, chart, modes = state.optima, Reparameterisation(model), []
+    for row, share in enumerate(optima.shares()[:RECORDED_MODES].tolist()):
+        if share > WEIGHTY_SHARE:
+            sd = state.prior_spread * np.sqrt(optima.axes[row] ** 2 @ (1 / optima.precision[row]))
+            peak = chart.forward(model.wrap(chart.backward(optima.mean[[row]])[0]))[0][0]
+            x = chart.backward(peak + np.outer([0, -1, 1], sd))[0]
+            inside = np.clip(x, np.nextafter(model.low, np.inf), np.nextafter(model.high, -np.inf))
+            point, below, above = model.to_parameters(inside)
+            modes.append(ProvisionalMode(share, point.tolist(), (np.abs(above - below) / 2).tolist()))
+    return modes

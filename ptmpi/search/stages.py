@@ -1,0 +1,167 @@
+"""The search goes in stages: lines through the known modes, then scattered points, then climbs from the best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.search import draws, starts
+from ptmpi.search.budget import LEAST_STARTS, SearchBudget
+from ptmpi.search.draws import LINE_POINTS, Draws
+from ptmpi.search.findings import CHANCE_OF_ARRIVAL, PRIOR_DRAWS, Findings, Stage
+from ptmpi.search.objective import Objective
+from ptmpi.search.optima import PREDICTING_MODES
+
+# A stage's points stay in memory and in checkpoints until its climbs are over.
+STAGE_VALUES = 2**21
+# Of a stage's points: at most for a line or two along every parameter, and likewise for draws that are not the prior's.
+SIDE_SHARE = 0.06
+# Once the prior has had its required draws, this share goes to lines along suspect parameters, or to those other draws.
+LATER_SHARE = 0.75
+# While modes lack arrivals, or the landscape is rugged, a stage's climbs may cost this share of its points.
+CLIMB_SHARE = 0.2
+# A point is a surprise if it exceeds its prediction by this many times what one in 20 does.
+SURPRISE = 5.0
+# If predictions err by this share of the depth, few small modes stand out, and it takes a large batch to find others.
+POOR_PREDICTION, LARGE_BATCH = 0.02, 24
+# Lines along a rugged parameter must put this many points on a narrow peak. Most miss it in the other parameters.
+POINTS_ON_A_PEAK = 40
+
+
+@dataclass
+class Stages:
+    state: Findings
+    objective: Objective
+    budget: SearchBudget
+
+    def next_size(self) -> int:
+        """0 if no further stage is wanted, or if it could not be paid for along with its climbs."""
+        state, budget = self.state, self.budget
+        if not budget.thorough:
+            wanted: float = LEAST_STARTS * starts.BIN_POINTS
+        elif not state.complete:
+            wanted = np.inf if state.owed_points > PRIOR_DRAWS / 2 or not state.confirmed else 2 * state.owed_points
+        elif (wanted := budget.optional_points) < PRIOR_DRAWS / 4:
+            return 0
+        most = min((1 + 3 * SIDE_SHARE) * PRIOR_DRAWS, STAGE_VALUES / self.objective.model.ndim)
+        for_climbs = min(budget.allowance / 2, budget.batch_size * budget.cost_of_climb)
+        size = min(max(wanted, starts.BIN_POINTS), most, budget.allowance - for_climbs)
+        return int(size) if size >= LINE_POINTS and budget.affordable_starts else 0
+
+    def begin(self, size: int) -> Stage:
+        state, ndim = self.state, self.objective.model.ndim
+        state.stages += 1
+        rng, suspect = self._random("lines"), np.flatnonzero(state.rugged | state.flat)
+        columns = np.resize(rng.permutation(ndim), min(2 * ndim, int(SIDE_SHARE * size / LINE_POINTS)))
+        if len(suspect) and state.prior_draws >= PRIOR_DRAWS:
+            columns = np.append(columns, np.resize(rng.permutation(suspect), int(LATER_SHARE * size / LINE_POINTS)))
+        return Stage(
+            size, draws.lines(columns if len(state.optima) else columns[:0], state.optima, self.objective, rng)
+        )
+
+    def read_lines(self, lines: Draws) -> None:
+        state = self.state
+        levels = np.median(lines.log_density.reshape(-1, LINE_POINTS), axis=1)
+        rugged = starts.rugged_lines(lines, state.noise) & np.isfinite(levels)
+        for column in np.unique(lines.column[rugged]):
+            state.rugged_level[column] = np.median(levels[rugged & (lines.column == column)])
+        # A light mode is often one in which some parameter has lost its effect.
+        weighty = np.isin(lines.parent[::LINE_POINTS], state.optima.number[state.optima.weighty()])
+        state.flat[lines.column[weighty & starts.flat_lines(lines, self.objective)]] = True
+        state.points += len(lines.x)
+
+    def scatter(self, stage: Stage) -> Draws:
+        state = self.state
+        # The lines may have shown that a complete search is out of reach, which lowers the allowance.
+        count = max(LINE_POINTS, min(stage.size - len(stage.lines.x), self.next_size()))
+        if owed := max(0, PRIOR_DRAWS - state.prior_draws):
+            from_prior = min(owed, int(count / (1 + SIDE_SHARE)))
+            others = int(SIDE_SHARE * from_prior)
+        else:
+            others = int(count * (1 - LATER_SHARE if (state.rugged | state.flat).any() else LATER_SHARE / 1.5))
+            from_prior = count - others
+        state.points, state.prior_draws = state.points + from_prior + others, state.prior_draws + from_prior
+        return draws.scattered(from_prior, others, state.optima, self.objective, self._random("scattered"))
+
+    def next_starts(self, stage: Stage, scattered: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """The stage's next batch, and the modes that its starts were derived from. If there is none, it is over."""
+        state, last = self.state, self.state.batch
+        scores, error = self._scores(scattered)
+        values = [score(scattered.log_density, np.arange(len(scattered.x))) for score in scores]
+        surprises = int(np.sum(~scattered.used & (values[0] > SURPRISE))) if len(state.optima) else 0
+        spare = int((CLIMB_SHARE * stage.size - stage.climb_calls) / self.budget.cost_of_climb)
+        seeking = not (state.confirmed or state.inconclusive)
+        # Batches follow each other only while they bring something.
+        fruitful = (last.new_optima or last.needed_arrivals) and not state.inconclusive
+        if not stage.batches and state.rugged.any():
+            wanted = spare
+        elif not stage.batches and state.stages == 1 and error > POOR_PREDICTION and self.budget.thorough:
+            wanted = max(LARGE_BATCH, spare)
+        elif not stage.batches or (fruitful and (last.weighty_news or ((surprises or seeking) and spare > 0))):
+            wanted = min(max(surprises, spare * seeking), LARGE_BATCH, max(spare, LARGE_BATCH * (state.stages == 1)))
+            wanted = max(wanted, 2 * last.new_optima * last.weighty_news)
+        else:
+            wanted = -1
+        count = min(max(wanted, self.budget.batch_size), self.budget.affordable_starts) if wanted >= 0 else 0
+        ranked = [(scattered, each) for each in values]
+        ranked.insert(1, (stage.lines, starts.line_peaks(stage.lines)))
+        if error > POOR_PREDICTION and not state.rugged.any():
+            # A mode may lie just where the known ones are lowest, and there no score would point to it.
+            ranked.append((scattered, starts.chance_score(scattered, self._random("chance"))))
+            state.effective_draws += count / len(ranked) * CHANCE_OF_ARRIVAL
+        x, parent = self._choose(ranked, count)
+        if not len(x):
+            self._close(scattered, scores)
+        return x, parent
+
+    def _choose(self, ranked: list[tuple[Draws, np.ndarray]], count: int) -> tuple[np.ndarray, np.ndarray]:
+        chosen: list[tuple[Draws, int]] = []
+        for number, row in starts.best_in_turn([np.where(each.used, -np.inf, value) for each, value in ranked], count):
+            if len(chosen) < count and not (source := ranked[number][0]).used[row]:
+                source.used[row] = True
+                chosen.append((source, row))
+        x = np.array([source.x[row] for source, row in chosen])
+        return x, np.array([source.parent[row] for source, row in chosen])
+
+    def _close(self, scattered: Draws, scores: list[starts.Score]) -> None:
+        """Note what the stage has shown, now that its climbs are over."""
+        state, optima = self.state, self.state.optima
+        state.flat_prior |= starts.is_flat(scattered, self.objective)
+        if len(optima):
+            top = float((optima.log_likelihood + optima.log_prior).max())
+            rate = starts.detection_rate(scattered, scores, top, self._random("detection"))
+            state.effective_draws += rate * scattered.from_prior
+        if len(optima) and state.rugged.any():
+            suspects = np.count_nonzero(state.rugged | state.flat)
+            state.resolving_points = int(suspects * POINTS_ON_A_PEAK / LATER_SHARE / self._narrow_peak_share())
+
+    def _narrow_peak_share(self) -> float:
+        """The share of a rugged parameter's prior on which a narrow peak rises above the usual level of its lines.
+
+        Light peaks count as much as heavy ones: they show how small basins get where no heavy peak is known.
+        """
+        state, optima = self.state, self.state.optima.take(self.state.optima.distinct())
+        prior = np.sort(self.objective.chart.forward(self.budget.setup.prior_draws)[0], axis=0)
+        levels, shares = np.linspace(0, 1, 21), []
+        for column in np.flatnonzero(state.rugged & ~self.objective.model.integer):
+            width = state.prior_spread[column] / np.sqrt((optima.axes[:, column] ** 2 * optima.precision).sum(axis=1))
+            heights = optima.log_likelihood + optima.log_prior - state.rugged_level[column]
+            edges = np.quantile(prior[:, column], levels)
+            density = levels[1] / np.diff(edges)[np.searchsorted(edges[1:-1], optima.mean[:, column])]
+            if (heights > 0).any():
+                shares.append(np.quantile((2 * width * np.sqrt(2 * heights.max()) * density)[heights > 0], 0.25))
+        return float(min(shares, default=1))
+
+    def _scores(self, scattered: Draws) -> tuple[list[starts.Score], float]:
+        """The ways to rank points, that by surprise first; and the error of the known modes' predictions."""
+        state, scores, error = self.state, [starts.height_score(scattered)], np.inf
+        # A mode that lacks arrivals explains nothing, so that it is found again just as an unknown one would be.
+        known = state.optima if state.unconfirmed.all() else state.optima.take(~state.unconfirmed)
+        if len(known):
+            surprise, error = starts.surprise_score(scattered, known.take(slice(PREDICTING_MODES)), self.objective)
+            scores.insert(0, surprise)
+        if not state.rugged.any() and (neighbours := starts.neighbour_score(scattered)):
+            scores.append(neighbours)
+        return scores, error
+
+    def _random(self, purpose: str) -> np.random.Generator:
+        return self.budget.setup.random.independent("search", purpose, self.state.stages)

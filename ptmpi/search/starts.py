@@ -1,0 +1,156 @@
+"""Which of the cheap points show signs of an unknown mode, and what they say about the landscape."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ptmpi.search.draws import FEW_PARAMETERS, LINE_POINTS, Draws
+from ptmpi.search.noise import ties
+from ptmpi.search.objective import Objective
+from ptmpi.search.optima import LEVEL, Optima, tolerance
+
+# Points are compared within bins of this many, to which the known modes give much the same density.
+BIN_POINTS = 256
+NEIGHBOURS = 8
+# If this share of a line's points are local maxima, it has more peaks than it can show. Pure chance gives a third.
+RUGGED_SHARE = 0.15
+
+# From log densities for some of the draws, and their rows, to how promising each is as a start; -inf if not at all.
+Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+def height_score(draws: Draws) -> Score:
+    """The highest draws from the prior. The others crowd about places that were chosen."""
+    return lambda values, rows: np.where(rows < draws.from_prior, values, -np.inf)
+
+
+def chance_score(draws: Draws, rng: np.random.Generator) -> np.ndarray:
+    """Feasible draws from the prior, in random order."""
+    plain = (np.arange(len(draws.x)) < draws.from_prior) & (draws.log_density > -np.inf)
+    return np.where(plain, rng.random(len(plain)), -np.inf)
+
+
+def surprise_score(draws: Draws, optima: Optima, objective: Objective) -> tuple[Score, float]:
+    """How far a point rises above what the known modes predict, beside other points with the same prediction.
+
+    So a mode's tails may be heavier or lighter than normal, or end on a floor, without hiding anything.
+    Also returns the predictions' typical error at prior draws, as a share of the depth below the top.
+    """
+    u = objective.chart.forward(draws.x)[0]
+    predicted, nearest = optima.predicted(u, objective)
+    top = (optima.log_likelihood + optima.log_prior).max()
+
+    def compressed(values: np.ndarray) -> np.ndarray:
+        """Errors grow in proportion to the depth below the top."""
+        return np.arcsinh((values - top) / u.shape[1])
+
+    expected = compressed(np.maximum(predicted, -1e300))
+    excess = compressed(draws.log_density) - expected
+    spread, feasible = np.full(len(u), np.inf), np.isfinite(excess)
+    # Modes that predict too few points for a bin share their bins.
+    group = np.where(np.bincount(nearest)[nearest] < BIN_POINTS, -1, nearest)
+    for each in np.unique(group[feasible]):
+        rows = np.flatnonzero(feasible & (group == each))
+        rows = rows[np.argsort(expected[rows])]
+        count = max(1, len(rows) // BIN_POINTS)
+        bins = rows[np.linspace(0, len(rows) - 1, count * min(BIN_POINTS, len(rows))).astype(int)].reshape(count, -1)
+        middles = expected[bins[:, bins.shape[1] // 2]]
+        usual = np.interp(expected[rows], middles, np.median(excess[bins], axis=1))
+        excess[rows] -= usual
+        spread[rows] = np.interp(expected[rows], middles, np.quantile(excess[bins], 0.95, axis=1))
+        expected[rows] += usual
+    least_spread = LEVEL / (u.shape[1] * np.cosh(expected)) + 1e-3
+    scale = np.maximum(spread, 0) + least_spread
+
+    def score(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.fmax((compressed(values) - expected[rows]) / scale[rows], -np.inf)
+
+    return score, float(np.median(spread[: max(1, draws.from_prior)]))
+
+
+def neighbour_score(draws: Draws) -> Score | None:
+    """For a prior draw above all its neighbours, the distance to a higher one (after Preuss 2010).
+
+    This needs no model of the known modes. Points along a ridge are near each other, and so come last.
+    """
+    from scipy.spatial import KDTree
+    from scipy.spatial.distance import cdist
+
+    count = draws.from_prior
+    if draws.x.shape[1] > FEW_PARAMETERS or count < BIN_POINTS:
+        return None
+    ranks = draws.x[:count].argsort(axis=0).argsort(axis=0) / count
+    neighbours = KDTree(ranks, balanced_tree=False).query(ranks, NEIGHBOURS + 1)[1][:, 1:]
+    around = np.full(len(draws.x), np.inf)
+    around[:count] = draws.log_density[neighbours].max(axis=1)
+    peaks = np.flatnonzero(draws.log_density > around)
+    peaks = peaks[np.argsort(-draws.log_density[peaks])[:BIN_POINTS]]
+
+    def score(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        scores, above = np.full(len(rows), -np.inf), values > around[rows]
+        higher = (draws.log_density[peaks] > values[above, None]) & (peaks != rows[above, None])
+        scores[above] = np.where(higher, cdist(ranks[rows[above]], ranks[peaks]), np.inf).min(axis=1, initial=np.inf)
+        return scores
+
+    return score
+
+
+def line_peaks(lines: Draws) -> np.ndarray:
+    """The log density at each local maximum along a line, but for the one that its parent's value leads up to."""
+    values = lines.returned.reshape(-1, LINE_POINTS)
+    level, change = ties(values), np.diff(values)
+    rises, falls = (change > 0) & ~level, (change < 0) & ~level
+    ends = np.ones((len(values), 1), bool)
+    peak = np.hstack([ends, rises]) & np.hstack([falls, ends])
+    # A point is led up to if no step between the base and it fails to rise.
+    place, own = np.arange(LINE_POINTS), np.zeros(values.shape, bool)
+    for side, upward in ((place >= lines.base[:, None], rises), (place <= lines.base[:, None], falls)):
+        failures = np.hstack([~ends, ~upward]).cumsum(axis=1)
+        own |= side & (failures == np.take_along_axis(failures, lines.base[:, None], axis=1))
+    return np.where((peak & ~own).ravel(), lines.log_density, -np.inf)
+
+
+def rugged_lines(lines: Draws, noise: float) -> np.ndarray:
+    change = np.diff(lines.returned.reshape(-1, LINE_POINTS))
+    return ((change[:, :-1] > tolerance(noise)) & (change[:, 1:] < -tolerance(noise))).mean(axis=1) > RUGGED_SHARE
+
+
+def flat_lines(lines: Draws, objective: Objective) -> np.ndarray:
+    """Those along nearly all of which the likelihood does not change at all."""
+    values = lines.returned.reshape(-1, LINE_POINTS)
+    return (ties(values).mean(axis=1) > 0.9) & ~objective.model.integer[lines.column]
+
+
+def is_flat(draws: Draws, objective: Objective) -> bool:
+    """Whether most of the prior has one and the same likelihood, such as zero or a floor."""
+    values = np.sort(np.maximum(draws.returned[: draws.from_prior], -1e300))
+    if len(values) < 2 or objective.model.integer.all():
+        return False
+    return bool(ties(np.column_stack([values, np.full(len(values), values[len(values) // 2])])).mean() > 0.5)
+
+
+def best_in_turn(scores: list[np.ndarray], count: int) -> list[tuple[int, int]]:
+    """Up to `count` pairs (list, row): the best of each list of scores, then the second best of each, and so on."""
+    ranked = []
+    for number, values in enumerate(scores):
+        best = np.argsort(-values, kind="stable")[:count] if count else np.empty(0, int)
+        ranked += [(rank, number, row) for rank, row in enumerate(best[values[best] > -np.inf].tolist())]
+    return [(number, row) for _, number, row in sorted(ranked)]
+
+
+def detection_rate(draws: Draws, scores: list[Score], top: float, rng: np.random.Generator) -> float:
+    """The chance that a prior draw within an unknown narrow mode would have become a start.
+
+    Take a normal mode as high as `top`, and the ellipsoid on which it exceeds its surroundings. A uniform draw from
+    that lies below the top by a share U^(2/d) of the surroundings' depth. Each draw is lifted so, and scored again.
+    A mode is likeliest to be the highest thing where the others are low, so the lowest fifth by the first score counts.
+    """
+    every = np.arange(len(draws.x))
+    rows = every[: draws.from_prior]
+    rows = rows[np.argsort(scores[0](draws.log_density[rows], rows))[: len(rows) // 5]]
+    values = draws.log_density[rows]
+    depth = np.maximum(top - values, 0) * rng.random(len(rows)) ** (2 / draws.x.shape[1])
+    lifted, chosen = np.where(np.isfinite(values), top - depth, top), np.zeros(len(rows), bool)
+    for score in scores:
+        chosen |= score(lifted, rows) > score(draws.log_density, every)[~draws.used].max(initial=-np.inf)
+    return float(chosen.mean()) if len(rows) else 0.0

@@ -1,0 +1,181 @@
+"""The search finds the modes that it promises to find, stops when it should, and says what it has ruled out."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from search_alone import begin, finish, searched
+
+import ptmpi
+from ptmpi.core.parts import Goal
+from ptmpi.core.records import decode, encode
+from ptmpi.errors import InputError
+from ptmpi.search import multistart
+
+QUIET = {"seed": 1, "progress": False}
+
+
+def in_box(log_likelihood, ndim, **options):
+    return ptmpi.Model(log_likelihood, [stats.uniform(-10, 20)] * ndim, **{"vectorized": True, **options})
+
+
+def log_normal(x, mean, sd):
+    return (-(((x - mean) / sd) ** 2) / 2 - np.log(sd * np.sqrt(2 * np.pi))).sum(-1)
+
+
+def pair(ndim, width):
+    """Two modes of equal mass, at -3 and 3."""
+    return in_box(lambda x: np.logaddexp(log_normal(x, -3, 1.0), log_normal(x, 3, width)), ndim)
+
+
+def banana(x):
+    return log_normal(x[:, ::2] + 3, 0, 1.0) + log_normal(x[:, 1::2] + 3, (x[:, ::2] + 3) ** 2 / 2, 0.3)
+
+
+def weight_at(search, place, within):
+    """Laplace's estimate of the posterior's share in modes whose first parameters are near `place`."""
+    modes = search.record()["modes"]
+    near = (np.abs(np.array(mode["peak"][: np.size(place)]) - place).max() < within for mode in modes)
+    return sum(mode["weight"] for mode, is_near in zip(modes, near, strict=True) if is_near)
+
+
+def test_a_smooth_posterior_costs_little_more_than_the_prior_draws():
+    search, setup, evaluator = begin(in_box(banana, 8))
+    record = finish(search, setup).record()
+    assert record["complete"] and not record["rough"] and record["weighty_modes"] == 1
+    assert record["calls"] == evaluator.calls < 45_000
+    assert evaluator.batches < 400
+    # Curved tails hide small modes, and the bound must own to that.
+    assert record["prominent_bound"] == pytest.approx(1e-4) and record["bound"] > 1e-2
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize(("ndim", "width"), [(2, 0.01), (8, 0.3)])
+def test_a_mode_that_is_highest_on_a_ten_thousandth_of_the_prior_is_found(ndim, width, seed):
+    search = searched(pair(ndim, width), seed, Goal(200_000, ess=4000))
+    assert weight_at(search, 3, 0.1) == pytest.approx(0.5, abs=0.05)
+    assert search.record()["bound"] < 1.5e-4
+
+
+def test_neighbours_show_a_small_mode_beside_a_curved_one():
+    model = in_box(lambda x: np.logaddexp(banana(x), log_normal(x, [-1, -6], 0.008)), 2)
+    assert weight_at(searched(model, goal=Goal(60_000)), [-1, -6], 0.01) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_spike_within_a_broad_mode_is_found():
+    model = in_box(lambda x: np.logaddexp(log_normal(x, 0, 1.0), log_normal(x, 0.31, 0.1)), 10)
+    assert weight_at(searched(model), 0.31, 0.05) == pytest.approx(0.5, abs=0.05)
+
+
+def test_rounding_is_measured_and_does_not_stop_climbs():
+    means = np.random.default_rng(0).uniform(-5, 5, (3, 8))
+    model = in_box(lambda x: np.logaddexp.reduce([log_normal(x, mean, 0.3) for mean in means]).round(2), 8)
+    search = searched(model)
+    assert search.state.noise == pytest.approx(0.01 / np.sqrt(12), rel=0.7)
+    assert search.record()["rough"] == ["steps or noise"] and search.state.points >= 150_000
+    assert [weight_at(search, mean, 0.1) for mean in means] == pytest.approx([1 / 3] * 3, abs=0.1)
+
+
+def test_flat_ground_is_searched_along_the_flat_parameter():
+    """The signal shows on under a hundred-thousandth of the prior."""
+    model = in_box(lambda x: 8 * x[:, 1] * np.exp(-(((x[:, 0] - 1.234) / 1e-4) ** 2) / 2) - x[:, 1] ** 2 / 2, 2)
+    search = searched(model)
+    assert search.record()["rough"] == ["flat ground"]
+    assert weight_at(search, 1.234, 1e-4) > 0.99
+
+
+def test_islands_on_a_floor_are_all_found():
+    places = [-4, 1, 6]
+    model = in_box(lambda x: np.fmax(np.logaddexp.reduce([log_normal(x, at, 0.008) for at in places]), -70), 2)
+    search = searched(model)
+    assert search.record()["rough"] == ["flat ground"]
+    assert [weight_at(search, place, 0.01) for place in places] == pytest.approx([1 / 3] * 3, abs=0.01)
+
+
+def test_a_period_search_goes_on_until_it_has_the_aliases():
+    rng = np.random.default_rng(3)
+    t = rng.integers(0, 1000, 30) + rng.normal(0, 0.03, 30)
+    y = 2 * np.sin(2 * np.pi * 0.27 * t + 1) + rng.normal(size=30)
+
+    def log_likelihood(x):
+        angle = 2 * np.pi * t * x[:, :1]
+        return -((y - x[:, 1:2] * np.sin(angle) - x[:, 2:] * np.cos(angle)) ** 2).sum(1) / 2
+
+    model = ptmpi.Model(
+        log_likelihood, [stats.loguniform(1e-3, 2), stats.norm(0, 3), stats.norm(0, 3)], vectorized=True
+    )
+    search = searched(model)
+    assert search.record()["complete"] and search.record()["rough"] == ["ruggedness"]
+    found = np.exp(search.state.optima.mean[:, 0])
+    assert all(np.abs(found - alias).min() < 3e-4 for alias in (0.27, 0.73, 1.27))
+    assert search.state.resolving_points > 150_000
+    assert not searched(model, goal=Goal(100_000)).record()["complete"]
+
+
+def test_where_climbs_cannot_vouch_for_the_modes_the_ladder_must():
+    ring = searched(in_box(lambda x: -(((np.linalg.norm(x, axis=1) - 4) / 1e-3) ** 2), 3))
+    assert ring.needs_ladder and ring.record()["complete"]
+    assert not searched(pair(2, 1.0)).needs_ladder
+
+
+def test_a_small_budget_is_mostly_left_to_the_sampler():
+    record = searched(in_box(banana, 8), goal=Goal(10_000)).record()
+    assert record["calls"] < 3000 and record["weighty_modes"] == 1 and not record["complete"]
+
+
+def test_a_raised_budget_searches_more():
+    search, setup, _ = begin(pair(5, 0.1), goal=Goal(60_000))
+    assert finish(search, setup).record()["complete"] and search.discoveries == 1
+    search.review(setup)
+    assert not search.busy
+    search.review(raised := replace(setup, goal=Goal(3_000_000)))
+    assert weight_at(finish(search, raised), 3, 0.1) == pytest.approx(0.5, abs=0.05)
+    assert search.discoveries == 2
+
+
+def test_a_point_that_the_sampler_hands_over_is_climbed_only_if_no_mode_explains_it():
+    search, setup, _ = begin(pair(5, 0.05), goal=Goal(60_000))
+    finish(search, setup)
+    with np.errstate(all="ignore"):
+        search.investigate(setup.evaluate(np.full((1, 5), -2.0)), setup)
+        assert not search.busy
+        search.investigate(setup.evaluate(np.full((1, 5), 3.05)), setup)
+    assert weight_at(finish(search, setup), 3, 0.1) == pytest.approx(0.5, abs=0.05)
+
+
+def test_neither_checkpoints_nor_the_clock_change_a_search(monkeypatch):
+    model, goal = in_box(lambda x: float(banana(x[None])[0]), 2, vectorized=False), Goal(12_000)
+    plain = searched(model, goal=goal)
+    monkeypatch.setattr(multistart, "SLOW_CALL_SECONDS", 0)
+    monkeypatch.setattr(multistart, "STEP_SECONDS", 0)
+    search, setup, _ = begin(model, goal=goal)
+    with np.errstate(all="ignore"):
+        while search.busy:
+            search.state = decode(encode(search.state))
+            search.advance(setup)
+    assert search.record() == plain.record()
+
+
+def test_good_draws_that_lack_only_the_search_are_called_that_and_the_advice_works(tmp_path):
+    model = pair(2, 1.0)
+    result = ptmpi.sample(model, max_evaluations=20_000, output=tmp_path, **QUIET)
+    verdict = result.verdict
+    assert verdict.precise and not (verdict.searched or verdict.converged)
+    assert str(result.summary()).startswith("Good draws of the modes found")
+    (advice,) = verdict.reasons
+    budget = int(advice.partition("max_evaluations=")[2].rstrip("."))
+    assert budget <= 70_000
+    result = ptmpi.sample(model, max_evaluations=budget, output=tmp_path, **QUIET)
+    assert result.converged and result.verdict.ruled_out == pytest.approx(1e-4, rel=0.2)
+    assert "any mode that is the highest thing on 0.01" in str(result.summary())
+
+
+def test_a_local_search_trusts_the_start_and_says_so():
+    model, local = pair(8, 0.3), ptmpi.samplers.auto(search="local")
+    result = ptmpi.sample(model, local, start=np.full(8, -2.5), ess=400, **QUIET)
+    assert result.converged and result.verdict.ruled_out is None
+    assert result.info.search["calls"] < 1000
+    assert 'No search for other modes was made (search="local")' in str(result.summary())
+    with pytest.raises(InputError, match="needs a `start`"):
+        ptmpi.sample(model, local, **QUIET)
