@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.search.bfgs import MOST_RESTARTS, Climbs
-from ptmpi.search.budget import SEARCH_SHARE, SearchBudget
+from ptmpi.search.budget import LEAST_STARTS, SEARCH_SHARE, SearchBudget
 from ptmpi.search.curvature import newton_step
-from ptmpi.search.draws import about_modes
+from ptmpi.search.draws import Starts, about_modes
 from ptmpi.search.endings import MOST_FUNNELS, Ending, examine
 from ptmpi.search.findings import Batch, Findings
 from ptmpi.search.noise import measure_noise
@@ -16,6 +16,8 @@ from ptmpi.search.optima import PREDICTING_MODES, Optima, capacity, tolerance
 
 # A step of the search, after which a run can pause, has this many batches of climbing.
 STEP_BATCHES = 8
+# Of a large batch, this share climbs on after its Newton step.
+KEPT_SHARE = 0.25
 # Noise may differ from place to place, so it is measured at this many.
 NOISE_PLACES = 3
 # Optima of one height are taken for the same within this many of the prior's spreads.
@@ -28,10 +30,9 @@ class Climbing:
     objective: Objective
     budget: SearchBudget
 
-    def start(self, x: np.ndarray, parent: np.ndarray) -> None:
-        """`parent` is the number of the mode that each start was derived from, or -1."""
+    def start(self, starts: Starts) -> None:
         state, objective, setup = self.state, self.objective, self.budget.setup
-        u = objective.chart.forward(x)[0]
+        u, parent = objective.chart.forward(starts.x)[0], starts.parent
         if not (state.stage and state.stage.batches):
             self._measure_noise(u)
         covariance, top = np.tile(np.eye(u.shape[1]), (len(u), 1, 1)), np.inf
@@ -39,16 +40,16 @@ class Climbing:
             top = optima.value.max()
             for row, mode in enumerate(optima.predicted(u, objective)[1]):
                 covariance[row] = optima.axes[mode] / optima.precision[mode] @ optima.axes[mode].T
-            # Among very many peaks, each is near, and steps would only pass them by.
-            if self.budget.hessians_are_cheap and not state.rugged.any():
-                steps = [newton_step(*start, objective, state.noise) for start in zip(u, covariance, strict=True)]
-                u, covariance = map(np.array, zip(*setup.evaluate_each(steps), strict=True))
+            # Among very many peaks one is always near, and a long step would only pass it by.
+            if starts.low.any() and self.budget.hessians_are_cheap and not state.rugged.any():
+                kept = self._lift(u, covariance, starts)
+                u, covariance, parent = u[kept], covariance[kept], parent[kept]
             # The shape shortens a climb. The size would mislead far from the peak, and BFGS is slow to widen it.
             covariance /= np.diagonal(covariance, axis1=1, axis2=2).max(axis=1)[:, None, None]
         routine = Climbs.start(objective.to_free(u), parent, covariance, top, objective, state.noise)
         climbs = setup.evaluate_each([routine])
         state.climbs = Climbs.joined([state.climbs, *climbs] if state.climbs else climbs)
-        state.batch, state.started = Batch(len(x)), state.started + len(x)
+        state.batch, state.started = Batch(len(u)), state.started + len(starts)
 
     def advance(self, climbs: Climbs, separately: bool) -> None:
         """A few batches of climbing, while those that have stopped are examined.
@@ -98,6 +99,27 @@ class Climbing:
         u = self.objective.from_free(climbs.v)
         held = self.state.optima.holding(u, climbs.value, self.objective, self.state.noise)
         return np.where((climbs.steps > 1) | ~climbs.running, held, -1)
+
+    def _lift(self, u: np.ndarray, covariance: np.ndarray, starts: Starts) -> np.ndarray:
+        """Move the low starts by a Newton step, in place. Returns the rows that are worth a climb after that.
+
+        A climb from far down is long, and seldom ends on anything new. So the low starts must now be higher than the
+        others. Of those, the highest go on, and first the ones that lie across a valley from the known modes.
+        """
+        state, objective, evaluate_each = self.state, self.objective, self.budget.setup.evaluate_each
+        low, values = np.flatnonzero(starts.low), starts.log_density.copy()
+        lifted = evaluate_each([newton_step(u[row], covariance[row], objective, state.noise) for row in low])
+        u[low], values[low], covariance[low] = zip(*lifted, strict=True)
+        held = state.optima.holding(u, values, objective, state.noise) >= 0
+        values_above = values - objective.penalty(u) > min(starts.log_density[~starts.low], default=-np.inf)
+        rows = np.flatnonzero(starts.low & ~held & values_above)
+        rows = rows[np.argsort(-values[rows], kind="stable")]
+        if len(rows) > (most := max(LEAST_STARTS, int(KEPT_SHARE * len(u)))):
+            ways = [state.optima.joined_to(u[row], values[row], objective, state.noise) for row in rows]
+            apart = np.array(evaluate_each(ways)) < 0
+            rank = np.minimum(np.arange(len(rows)), np.where(apart, apart.cumsum() - 1.5, np.inf))
+            rows = rows[np.argsort(rank, kind="stable")[:most]]
+        return np.append(np.flatnonzero(held | ~starts.low), rows)
 
     def _measure_noise(self, starts: np.ndarray) -> None:
         """Within the known modes if there are any, since noise often grows with the depth below them."""

@@ -9,6 +9,7 @@ from ptmpi.core.parts import Setup
 from ptmpi.model import Model
 from ptmpi.search.objective import Objective
 from ptmpi.search.optima import Optima
+from ptmpi.search.rows import Rows
 
 # With up to this many parameters, draws are so dense that even spacing pays, and that neighbours can be compared.
 FEW_PARAMETERS = 4
@@ -52,6 +53,20 @@ class Draws:
         points = setup.evaluate(self.x[rows])
         self.log_density[rows], self.returned[rows] = objective.log_density_of(points), objective.as_returned(points)
         self.done += len(points)
+
+
+@dataclass
+class Starts(Rows):
+    """Positions to climb from. A `low` one was chosen for something other than its height."""
+
+    x: np.ndarray
+    log_density: np.ndarray
+    parent: np.ndarray
+    low: np.ndarray
+
+    @classmethod
+    def at(cls, x: np.ndarray) -> Self:
+        return cls(x, np.full(len(x), -np.inf), np.full(len(x), -1), np.zeros(len(x), bool))
 
 
 def scattered(from_prior: int, others: int, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:

@@ -14,7 +14,7 @@ from ptmpi.errors import InputError
 from ptmpi.model import Model
 from ptmpi.search.budget import LEAST_STARTS, POINTS_SHARE, SearchBudget
 from ptmpi.search.climbing import Climbing
-from ptmpi.search.draws import LINE_POINTS, Draws
+from ptmpi.search.draws import LINE_POINTS, Draws, Starts
 from ptmpi.search.findings import Findings, Stage
 from ptmpi.search.funnels import Funnel
 from ptmpi.search.modes import Modes
@@ -70,7 +70,7 @@ class ModeSearch(Search):
         budget = self._budget(setup)
         x = x[: max(1, min(budget.batch_size, budget.affordable_starts))]
         with self._climbing(setup) as climbing:
-            climbing.start(x, np.full(len(x), -1))
+            climbing.start(Starts.at(x))
 
     @property
     def modes(self) -> Modes:
@@ -158,7 +158,7 @@ class ModeSearch(Search):
             near = setup.evaluate_each([optima.joined_to(u[row], values[row], objective, state.noise) for row in rows])
             ceiling = np.append(optima.value + 1 + tolerance(state.noise), -np.inf)[near]
             if len(x := points.x[rows[values[rows] > ceiling][:LEAST_STARTS]]):
-                climbing.start(x, np.full(len(x), -1))
+                climbing.start(Starts.at(x))
                 state.busy, state.late_calls = True, state.late_calls + len(x) * budget.cost_of_climb
 
     def _may_leave_climbs(self, stages: Stages) -> bool:
@@ -178,10 +178,9 @@ class ModeSearch(Search):
         elif stage.scattered.pending:
             self._evaluate(stage.scattered, setup)
         else:
-            x, parent = stages.next_starts(stage, stage.scattered)
-            if len(x):
+            if starts := stages.next_starts(stage, stage.scattered):
                 with self._climbing(setup) as climbing:
-                    climbing.start(x, parent)
+                    climbing.start(starts)
                 stage.batches += 1
             else:
                 self.state.stage = None

@@ -6,10 +6,11 @@ import numpy as np
 
 from ptmpi.search import draws, starts
 from ptmpi.search.budget import LEAST_STARTS, SearchBudget
-from ptmpi.search.draws import LINE_POINTS, Draws
+from ptmpi.search.draws import LINE_POINTS, Draws, Starts
 from ptmpi.search.findings import CHANCE_OF_ARRIVAL, PRIOR_DRAWS, Findings, Stage
 from ptmpi.search.objective import Objective
 from ptmpi.search.optima import PREDICTING_MODES
+from ptmpi.search.starts import Ranking
 
 # A stage's points stay in memory and in checkpoints until its climbs are over.
 STAGE_VALUES = 2**21
@@ -82,10 +83,11 @@ class Stages:
         state.points, state.prior_draws = state.points + from_prior + others, state.prior_draws + from_prior
         return draws.scattered(from_prior, others, state.optima, self.objective, self._random("scattered"))
 
-    def next_starts(self, stage: Stage, scattered: Draws) -> tuple[np.ndarray, np.ndarray]:
-        """The stage's next batch, and the modes that its starts were derived from. If there is none, it is over."""
+    def next_starts(self, stage: Stage, scattered: Draws) -> Starts | None:
+        """The stage's next batch. If there is none, it is over."""
         state, last = self.state, self.state.batch
         scores, error = self._scores(scattered)
+        height = scores[bool(len(state.optima))]
         values = [score(scattered.log_density, np.arange(len(scattered.x))) for score in scores]
         surprises = int(np.sum(~scattered.used & (values[0] > SURPRISE))) if len(state.optima) else 0
         spare = int((CLIMB_SHARE * stage.size - stage.climb_calls) / self.budget.cost_of_climb)
@@ -102,25 +104,18 @@ class Stages:
         else:
             wanted = -1
         count = min(max(wanted, self.budget.batch_size), self.budget.affordable_starts) if wanted >= 0 else 0
-        ranked = [(scattered, each) for each in values]
-        ranked.insert(1, (stage.lines, starts.line_peaks(stage.lines)))
+        rankings = [
+            Ranking(scattered, each, low=score is not height) for each, score in zip(values, scores, strict=True)
+        ]
+        rankings.insert(1, Ranking(stage.lines, starts.line_peaks(stage.lines), low=False))
         if error > POOR_PREDICTION and not state.rugged.any():
             # A mode may lie just where the known ones are lowest, and there no score would point to it.
-            ranked.append((scattered, starts.chance_score(scattered, self._random("chance"))))
-            state.effective_draws += count / len(ranked) * CHANCE_OF_ARRIVAL
-        x, parent = self._choose(ranked, count)
-        if not len(x):
+            rng = self._random("chance")
+            rankings += [Ranking(scattered, starts.chance_score(scattered, rng), low=True) for _ in range(2)]
+            state.effective_draws += 2 * count / len(rankings) * CHANCE_OF_ARRIVAL
+        if not (chosen := starts.best_in_turn(rankings, count)):
             self._close(scattered, scores)
-        return x, parent
-
-    def _choose(self, ranked: list[tuple[Draws, np.ndarray]], count: int) -> tuple[np.ndarray, np.ndarray]:
-        chosen: list[tuple[Draws, int]] = []
-        for number, row in starts.best_in_turn([np.where(each.used, -np.inf, value) for each, value in ranked], count):
-            if len(chosen) < count and not (source := ranked[number][0]).used[row]:
-                source.used[row] = True
-                chosen.append((source, row))
-        x = np.array([source.x[row] for source, row in chosen])
-        return x, np.array([source.parent[row] for source, row in chosen])
+        return chosen
 
     def _close(self, scattered: Draws, scores: list[starts.Score]) -> None:
         """Note what the stage has shown, now that its climbs are over."""

@@ -1,10 +1,11 @@
 """Which of the cheap points show signs of an unknown mode, and what they say about the landscape."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.search.draws import FEW_PARAMETERS, LINE_POINTS, Draws
+from ptmpi.search.draws import FEW_PARAMETERS, LINE_POINTS, Draws, Starts
 from ptmpi.search.noise import ties
 from ptmpi.search.objective import Objective
 from ptmpi.search.optima import LEVEL, Optima, tolerance
@@ -17,6 +18,13 @@ RUGGED_SHARE = 0.15
 
 # From log densities for some of the draws, and their rows, to how promising each is as a start; -inf if not at all.
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Ranking(NamedTuple):
+    draws: Draws
+    scores: np.ndarray
+    # Whether its best points may lie far down.
+    low: bool
 
 
 def height_score(draws: Draws) -> Score:
@@ -129,13 +137,19 @@ def is_flat(draws: Draws, objective: Objective) -> bool:
     return bool(ties(np.column_stack([values, np.full(len(values), values[len(values) // 2])])).mean() > 0.5)
 
 
-def best_in_turn(scores: list[np.ndarray], count: int) -> list[tuple[int, int]]:
-    """Up to `count` pairs (list, row): the best of each list of scores, then the second best of each, and so on."""
-    ranked = []
-    for number, values in enumerate(scores):
-        best = np.argsort(-values, kind="stable")[:count] if count else np.empty(0, int)
-        ranked += [(rank, number, row) for rank, row in enumerate(best[values[best] > -np.inf].tolist())]
-    return [(number, row) for _, number, row in sorted(ranked)]
+def best_in_turn(rankings: list[Ranking], count: int) -> Starts | None:
+    """Up to `count` points not used before: the best of each ranking, then the second best of each, and so on."""
+    places = []
+    for number, (draws, scores, _) in enumerate(rankings if count else ()):
+        best = np.argsort(-np.where(draws.used, -np.inf, scores), kind="stable")[:count]
+        places += [(rank, number, row) for rank, row in enumerate(best[scores[best] > -np.inf].tolist())]
+    chosen: list[Starts] = []
+    for _, number, row in sorted(places):
+        draws, _, low = rankings[number]
+        if len(chosen) < count and not draws.used[row]:
+            draws.used[row] = True
+            chosen.append(Starts(draws.x[[row]], draws.log_density[[row]], draws.parent[[row]], np.array([low])))
+    return Starts.joined(chosen) if chosen else None
 
 
 def detection_rate(draws: Draws, scores: list[Score], top: float, rng: np.random.Generator) -> float:
