@@ -15,14 +15,11 @@ from ptmpi.errors import LikelihoodError
 from ptmpi.evaluation.ahead import Advice, Horizon, LookAhead
 from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.evaluation.prefetched import Entry, Key, Prefetched
-from ptmpi.evaluation.scheduler import MESSAGE_SECONDS
 
-# Plain scans are left alone if they keep the processes this busy.
-BUSY_ENOUGH = 0.97
 # Evaluating ahead repeats about this many of the kernel's steps for each batch in a scan.
 REPEATS = 4
 # Rank 0's work for each call that it hands out.
-DISPATCH_SECONDS = 5e-5
+DISPATCH_SECONDS = 1e-4
 # The values are held in memory until they are used, and a signal to another rank is noticed only then.
 MOST_VALUES, MOST_SECONDS, MOST_CALL_TIMES = 2**21, 30.0, 100
 # The weight that the times of earlier scans keep with each new one.
@@ -45,7 +42,7 @@ class _Timing:
 
 
 class Prefetcher:
-    """Rank 0 times both ways of making a scan, and takes the one that has kept the processes busier."""
+    """Where evaluating ahead may pay, rank 0 times both ways, and takes the one that keeps the processes busier."""
 
     def __init__(self, state: RunState, sampler: Sampler, evaluator: Evaluator) -> None:
         self._state, self._sampler, self._evaluator = state, sampler, evaluator
@@ -53,7 +50,9 @@ class Prefetcher:
         self._processes = 1 if evaluator.model.vectorized else workers.size + workers.root_may_help
         # Values are ready for the scans before this one.
         self.end_scan = 0
-        self._is_worth_trying, self._calls_per_step = False, 1.0
+        self._calls_per_step = 1.0
+        # A running sum like those of `_plain`: the time that evaluating ahead would have cost rank 0.
+        self._cost = 0.0
         self._plain, self._ahead = _Timing(), _Timing()
         self.restart_clock()
 
@@ -76,10 +75,12 @@ class Prefetcher:
             self._ahead.wall += wall
         elif scalars.evaluations:
             self._plain.add(wall, scalars.seconds)
-            extra = REPEATS * self._calls_per_step * scalars.own_step_seconds + DISPATCH_SECONDS * scalars.evaluations
-            self._is_worth_trying = extra < wall and scalars.seconds > MESSAGE_SECONDS * scalars.evaluations
-        plain = self._plain.processes_busy
-        return self._is_worth_trying and plain < min(BUSY_ENOUGH * self._processes, self._ahead.processes_busy)
+            steps = REPEATS * self._calls_per_step * scalars.own_step_seconds
+            self._cost = MEMORY * self._cost + steps + DISPATCH_SECONDS * scalars.evaluations
+        plain = self._plain
+        idle = self._processes * plain.wall - plain.busy
+        # Rank 0 must keep up, and its work must be small beside the time that all processes now spend idle.
+        return self._cost < min(plain.wall, idle / 2) and plain.processes_busy < self._ahead.processes_busy
 
     def prefetch(self, ensemble: Ensemble, one_scan: bool, advise: Callable[[int], Advice]) -> None:
         """Collective, once rank 0 has all walkers. A kernel that is tuned in every scan is known for `one_scan`."""

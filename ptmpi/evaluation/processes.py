@@ -90,7 +90,7 @@ class ProcessPool(Workers):
         return f"worker {worker + 1}"
 
     def send(self, worker: int, task: Task) -> None:
-        self._send_bytes(worker, cloudpickle.dumps(task))
+        self._send_bytes(worker, pickle.dumps(task))
 
     def receive(self, block: bool) -> list[tuple[int, Reply]]:
         # A pipe stays open if the likelihood's own children hold it, so the processes are looked at too.

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from math import ceil
+from math import ceil, sqrt
 from typing import Any, NamedTuple
 
 from ptmpi.errors import LikelihoodError
@@ -14,8 +14,8 @@ from ptmpi.ranks.workers import Task, Workers, perform
 
 # About what it costs to send out a task and to collect its result. No chunk is made shorter than this.
 MESSAGE_SECONDS = 3e-4
-# Longer chunks would save no more, and would hold up the points behind a slow call.
-LONGEST_CHUNK_SECONDS = 0.01
+# Longer chunks would save no more. Where calls are uneven, chunks are shorter, since a slow one holds up the rest.
+LONGEST_CHUNK_SECONDS = 0.1
 # The weight that the times of earlier calls keep with each new one.
 MEMORY = 0.998
 # Handing out work takes about this share of rank 0's time for each worker.
@@ -54,10 +54,11 @@ class Scheduler:
         self._sent: list[deque[Piece]] = [deque() for _ in range(workers.size)]
         # The items that wait in the queue.
         self.waiting = 0
+        self._chunk = 1
         # Spent on calls, by worker; rank 0 itself comes last.
         self.seconds = [0.0] * (workers.size + 1)
-        # Running sums over recent calls: their number, their time, and the part of it beyond twice the mean.
-        self._calls = self._time = self._excess = 0.0
+        # Running sums over recent calls: their number, their time, its part beyond twice the mean, and its variance.
+        self._calls = self._time = self._excess = self._squares = 0.0
 
     @property
     def seconds_per_call(self) -> float:
@@ -87,12 +88,12 @@ class Scheduler:
 
     def poll(self, block: bool = True) -> list[Piece]:
         """The pieces that have been finished since the last call. With `block`, there is at least one."""
-        if not (pieces := self._receive(block=False)):
-            self._dispatch()
-            if block and self._queue and self._root_helps():
-                piece = self._take()
-                return [self._finished(piece, *perform(self._task(piece), self._caller), worker=-1)]
-            pieces = self._receive(block) if block else []
+        self._dispatch()
+        may_help = block and self._queue and self._root_helps()
+        pieces = self._receive(block and not may_help)
+        if may_help and not pieces:
+            piece = self._take()
+            return [self._finished(piece, *perform(self._task(piece), self._caller), worker=-1)]
         self._dispatch()
         return pieces
 
@@ -104,10 +105,11 @@ class Scheduler:
             pieces += self.poll()
         return sorted(pieces, key=lambda piece: piece.items.start)
 
-    def note_time(self, calls: int, seconds: float) -> None:
-        kept, excess = MEMORY**calls, max(0.0, seconds - 2 * calls * self.seconds_per_call)
+    def _note_time(self, calls: int, seconds: float) -> None:
+        kept, expected = MEMORY**calls, calls * self.seconds_per_call if self._calls else seconds
         self._calls, self._time = kept * self._calls + calls, kept * self._time + seconds
-        self._excess = kept * self._excess + excess
+        self._excess = kept * self._excess + max(0.0, seconds - 2 * expected)
+        self._squares = kept * self._squares + (seconds - expected) ** 2
 
     def _root_helps(self) -> bool:
         """While rank 0 is in an unusually long call, all others run out of work. That must cost less than it adds."""
@@ -116,9 +118,13 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         """Give each idle worker a chunk. If calls are plenty, give each a second, so that it never waits for us."""
-        for held in (0, 1) if self._queue and self.workers.are_free else ():
+        if not self._queue or not self.workers.are_free:
+            return
+        self._chunk = self._chunk_size()
+        for_root = self._chunk if self._root_helps() else 0
+        for held in (0, 1):
             for worker, sent in enumerate(self._sent):
-                if not self._queue or (held and (self._queue[0].chunk or self.waiting < 2)):
+                if not self._queue or (held and (self._queue[0].chunk or self.waiting <= for_root)):
                     return
                 if len(sent) == held:
                     sent.append(piece := self._take())
@@ -126,17 +132,23 @@ class Scheduler:
 
     def _take(self) -> Piece:
         request = self._queue[0]
-        first, request.taken = request.taken, min(len(request.items), request.taken + (request.chunk or self._chunk()))
+        first, request.taken = request.taken, min(len(request.items), request.taken + (request.chunk or self._chunk))
         if request.taken == len(request.items):
             heapq.heappop(self._queue)
         self.waiting -= request.taken - first
         return Piece(request, slice(first, request.taken))
 
-    def _chunk(self) -> int:
-        """Chunks shrink as the queue empties, so that all finish together (Polychronopoulos & Kuck 1987)."""
+    def _chunk_size(self) -> int:
+        """An equal share of the queue, less what its time may vary by, so that all finish together.
+
+        With n calls each and a coefficient of variation v, that is n / (1 + 2v / sqrt(n)), after Hummel et al. (1992).
+        """
+        if not self._calls:
+            return 1
         each = max(self.seconds_per_call, 1e-9)
-        share = min(self.waiting / (3 * self.processes), LONGEST_CHUNK_SECONDS / each)
-        return max(1, ceil(MESSAGE_SECONDS / each), int(share))
+        variation, share = sqrt(self._squares / self._calls) / each, self.waiting / self.processes
+        longest = LONGEST_CHUNK_SECONDS / each / (1 + 10 * variation**2)
+        return max(ceil(MESSAGE_SECONDS / each), round(min(share / (1 + 2 * variation / sqrt(share)), longest)))
 
     @staticmethod
     def _task(piece: Piece) -> Task:
@@ -156,6 +168,6 @@ class Scheduler:
             raise error
         # A process's first call may load data or compile.
         if piece.request.chunk is None and self.seconds[worker]:
-            self.note_time(piece.items.stop - piece.items.start, seconds)
+            self._note_time(piece.items.stop - piece.items.start, seconds)
         self.seconds[worker] += seconds
         return piece._replace(result=result)
