@@ -31,7 +31,9 @@ class SecondThoughts(Tuner):
 def run(folder, answer, **options):
     sampler = ptmpi.samplers.parallel(chains=2)
     sampler = replace(sampler, tuners=(*sampler.tuners, SecondThoughts(answer, sampler.ladder)))
-    return job.run(folder, sampler=sampler, **{"warmup": 30, "draws": 600, "keep_hot": True} | options)
+    return job.run(
+        folder, sampler=sampler, **{"warmup": 30, "draws": 600, "keep_hot": True, "keep_evaluations": bool(folder)} | options
+    )
 
 
 if __name__ == "__main__":

@@ -34,7 +34,15 @@ def make_model(misbehave=lambda x: None):
 
 def run_all(folder):
     for name, options in CASES.items():
-        ptmpi.sample(make_model(), seed=1, output=Path(folder, name), keep_hot=True, progress=False, **options)
+        ptmpi.sample(
+            make_model(),
+            seed=1,
+            output=Path(folder, name),
+            keep_hot=True,
+            keep_evaluations=True,
+            progress=False,
+            **options,
+        )
 
 
 def run_into(trouble):
@@ -47,6 +55,8 @@ def run_into(trouble):
     def misbehave(x):
         if rank == 1 and x[0] == 1:
             job.TROUBLES[trouble]()
+        # So that the second rank is idle, and gets such points.
+        time.sleep(0.01 * (x[0] == 1))
 
     sampler = ptmpi.samplers.parallel(chains=2, jumps=[ptmpi.Jump(mark, 1)])
     ptmpi.sample(make_model(misbehave), sampler, seed=1, replicas=8, draws=10_000, call_timeout=1, progress=False)

@@ -244,3 +244,17 @@ ptmpi.sample(model, sampler, replicas=10_000)
 """
     last_line = mpiexec(None, "-c", text).stderr.splitlines()[-1]
     assert "RunError: out of memory" in last_line and "1,000,000 walkers" in last_line and "fewer replicas" in last_line
+
+
+@pytest.mark.parametrize("sampler", ["auto", "parallel"])
+def test_every_evaluated_point_can_be_kept(sampler, tmp_path):
+    seen = []
+    model = normal_model(lambda x: seen.append(x) or (-x @ x / 2, x.sum()), extras=["sum"])
+    options = {"max_evaluations": 3000, "keep_evaluations": True, "seed": 1, "progress": False}
+    result = ptmpi.sample(model, sampler, output=tmp_path / "fit", **options)
+    kept = np.loadtxt(tmp_path / "fit/logs/fit.evaluations")
+    assert len(kept) == result.evaluations and sorted(map(tuple, kept[:, 2:4])) == sorted(map(tuple, seen))
+    assert kept[:, 4] == pytest.approx(-(kept[:, 2:4] ** 2).sum(axis=1) / 2)
+    assert np.array_equal(kept[:, 6], kept[:, 2] + kept[:, 3]) and set(kept[:, 1]) >= {-1, 0, 1}
+    with pytest.raises(ptmpi.InputError, match="needs an `output`"):
+        ptmpi.sample(model, sampler, **options)

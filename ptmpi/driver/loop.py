@@ -17,6 +17,7 @@ from ptmpi.driver.settings import settings_of
 from ptmpi.driver.state import Paused, Round, RunState
 from ptmpi.driver.stops import Stops
 from ptmpi.driver.writer import RunWriter
+from ptmpi.errors import InputError
 from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.job.interrupts import Interrupts
 from ptmpi.storage import RunInfo, Store
@@ -34,6 +35,7 @@ class Driver:
         self.ranks, self.interrupts = evaluator.caller.ranks, interrupts
         self.stops = Stops.of(options, evaluator.model.ndim)
         self.state = state = RunState()
+        evaluator.archive.is_kept = options.keep_evaluations
         self.adapter = Adapter(state, sampler, evaluator, options)
         self.writer = RunWriter(state, sampler, evaluator, options, store)
         self.progress = Progress(options.progress and self.ranks.is_root, state, evaluator)
@@ -105,6 +107,8 @@ class Driver:
     def _open(self) -> None:
         """Begin or take up the run, until it is known that the model and the start work. Nothing is written."""
         state, evaluator, goal = self.state, self.evaluator, self.stops.goal(self.options)
+        if self.options.keep_evaluations and not self.options.output:
+            raise InputError("keep_evaluations writes the points to the run's folder, so it needs an `output`")
         info, saved = self.store.saved or (None, None)
         settings = settings_of(evaluator.model, self.sampler, self.options, info.settings if info else None)
         if info is None or saved is None:

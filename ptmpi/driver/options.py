@@ -27,6 +27,7 @@ class RunOptions(Options):
     thin: Count = 1
     replicas: Annotated[Count, Field(le=MAX_REPLICAS)] | Literal["fill"] | None = None
     keep_hot: StrictBool = False
+    keep_evaluations: StrictBool = False
     # Methods by which to estimate the evidence at the end, beside the default.
     evidence: list[str] = Field(default_factory=list)
 

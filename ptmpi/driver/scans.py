@@ -165,13 +165,14 @@ class Scans:
 
     def _gather_state(self) -> None:
         """Bring all that a checkpoint needs to rank 0 or the store."""
-        started, writer = perf_counter(), self._writer
+        started, writer, evaluator = perf_counter(), self._writer, self._evaluator
         if self._recorder:
             self._recorder.flush()
         self._gather_walkers()
         writer.writing_seconds += perf_counter() - started
-        seconds = self._evaluator.caller.seconds, self._ranks.waiting_seconds, writer.writing_seconds
-        if reports := self._ranks.collect((self._evaluator.take_faults(), seconds)):
-            self._state.faults.add([faults for faults, _ in reports])
-            writer.seconds_by_rank = [seconds for _, seconds in reports]
+        seconds = evaluator.caller.seconds, self._ranks.waiting_seconds, writer.writing_seconds
+        if reports := self._ranks.collect((evaluator.take_faults(), evaluator.archive.take(), seconds)):
+            faults, tables, writer.seconds_by_rank = map(list, zip(*reports, strict=True))
+            self._state.faults.add(faults)
+            writer.log_evaluations([table for each in tables for table in each])
         self._prefetcher.restart_clock()

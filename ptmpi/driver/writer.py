@@ -15,12 +15,13 @@ from ptmpi.driver.options import RunOptions
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.state import RunState
 from ptmpi.driver.stops import Stops
+from ptmpi.evaluation import archive
 from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.evaluation.faults import CHAIN, POSITION, SCAN, Faults
 from ptmpi.job.durations import parse_duration
 from ptmpi.model.rejections import NAN
 from ptmpi.storage import RunInfo, Store
-from ptmpi.storage.info import model_fields
+from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, model_fields
 from ptmpi.version import __version__
 
 # By default, checkpoints are this far apart, or as much further as keeps their cost to the share below.
@@ -161,7 +162,7 @@ class RunWriter:
         info = replace(self.info(), status="finished", stopped_by=stop, evidence=evidence)
         if self._nothing_was_left and self._saved:
             info = replace(self._saved, evidence=self._saved.evidence | evidence)
-        self._log_nans()
+        self._log_calls()
         self.store.finish(info, self._save())
         return info
 
@@ -189,7 +190,7 @@ class RunWriter:
         return saving.save(self._state, self._sampler, self._evaluator)
 
     def _commit(self, info: RunInfo) -> None:
-        self._log_nans()
+        self._log_calls()
         if self._options.output:
             with self._timed():
                 self.store.checkpoint(info, self._save())
@@ -197,14 +198,24 @@ class RunWriter:
     def _parameters(self, fault_points: list[np.ndarray]) -> np.ndarray:
         return self._evaluator.model.to_parameters(np.array([point[POSITION] for point in fault_points]))
 
-    def _log_nans(self) -> None:
+    def log_evaluations(self, tables: list[np.ndarray]) -> None:
+        if tables:
+            model, rows = self._evaluator.model, archive.in_order(tables)
+            x, values = np.hsplit(rows[:, POSITION], [model.ndim])
+            columns = ["scan", "chain", *model.names, LOG_LIKELIHOOD, LOG_PRIOR, *model.extras]
+            table = np.column_stack([rows[:, [SCAN, CHAIN]], model.to_parameters(x.copy()), values])
+            self.store.log_table("evaluations", columns, table)
+
+    def _log_calls(self) -> None:
+        """Rank 0's calls between scans, and the NaNs of all ranks."""
+        self.log_evaluations(self._evaluator.archive.take())
         if points := self._state.faults.nan_points[self._state.logged_nans :]:
             rows = np.column_stack([np.array(points)[:, [SCAN, CHAIN]], self._parameters(points)])
             self.store.log_table("nan", ["scan", "chain", *self._evaluator.model.names], rows)
             self._state.logged_nans += len(points)
 
     def log_round(self) -> None:
-        self._log_nans()
+        self._log_calls()
         walkers = self._evaluator.points(self._state.walkers)
         self.store.log_table("warmup", WARMUP_COLUMNS, warmup_log_rows(self._state, walkers))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ptmpi.core.points import Points, Walkers
 from ptmpi.core.target import Target, Values
+from ptmpi.evaluation.archive import Archive
 from ptmpi.evaluation.caller import Caller
 from ptmpi.evaluation.faults import NO_WALKER, Faults
 from ptmpi.evaluation.prefetched import Mismatch, Prefetched
@@ -43,7 +44,7 @@ class Evaluator(Target):
         self.calls = self.batches = 0
         # For this rank's calls: the time spent in the likelihood on any process, and the time that it waited for them.
         self.busy_seconds = self.blocked_seconds = 0.0
-        self.faults = Faults()
+        self.faults, self.archive = Faults(), Archive()
         # These hold the values that first came back, not ones that a chain selected, which matters if they are noisy.
         self.first_points = np.empty((0, self.width))
         self.latest_points: deque[np.ndarray] = deque(maxlen=LATEST_POINTS)
@@ -133,13 +134,16 @@ class Evaluator(Target):
             self.first_points = np.concatenate([self.first_points, points.table[rows[:room]]])
         if self._kept_rows:
             self.faults.cold_calls += int(rows.searchsorted(self._kept_rows))
-        walkers = self._walkers if self._walkers is not None and len(self._walkers) == len(points) else None
+        if not values.faults and not self.archive.is_kept:
+            return
+        walkers = chains = np.full(len(rows), NO_WALKER)
+        if self._walkers is not None and len(self._walkers) == len(points):
+            walkers, chains = self._walkers.index.start + rows, self._walkers.chain[rows]
+        if self.archive.is_kept:
+            self.archive.add(self._scan, walkers, chains, points[rows])
         for place, cause in sorted(values.faults.items()):
             row = rows.item(place)
-            walker, chain = (
-                (NO_WALKER, NO_WALKER) if walkers is None else (walkers.index.start + row, walkers.chain[row])
-            )
-            self.faults.record(cause, self._scan, walker, chain, points.x[row], is_cold=row < self._kept_rows)
+            self.faults.record(cause, self._scan, walkers[place], chains[place], points.x[row], row < self._kept_rows)
 
     def _run_in_step(self, advance: Callable[[int, Any], Any], finished: list[list[Any]]) -> None:
         """All routines' points make one batch, or two if only some want gradients."""

@@ -83,7 +83,7 @@ class Store:
         """Append rows (chain, n, 7 + parameters) to the chain logs."""
 
     def log_table(self, name: str, columns: Sequence[str], rows: np.ndarray) -> None:
-        """Append rows to the "warmup" or the "nan" log."""
+        """Append rows to one of the logs in `logs.TABLES`."""
 
     def _gather(self, batch: Batch) -> MemoryPiece | None:
         """The whole batch, on root."""
