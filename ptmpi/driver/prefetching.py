@@ -24,6 +24,8 @@ DISPATCH_SECONDS = 1e-4
 MOST_VALUES, MOST_SECONDS, MOST_CALL_TIMES = 2**21, 30.0, 100
 # The weight that the times of earlier scans keep with each new one.
 MEMORY = 0.9
+# A trial may be unlucky, so it is repeated once plain scans have taken this many times as long.
+RETRY_AFTER = 10
 
 
 @dataclass
@@ -53,12 +55,13 @@ class Prefetcher:
         self._calls_per_step = 1.0
         # A running sum like those of `_plain`: the time that evaluating ahead would have cost rank 0.
         self._cost = 0.0
-        self._plain, self._ahead = _Timing(), _Timing()
+        self._plain = _Timing()
+        self.forget()
         self.restart_clock()
 
     def forget(self) -> None:
-        """Sampling has other walkers and longer rounds than warm-up, so evaluating ahead gets another try."""
-        self._ahead = _Timing()
+        """Give evaluating ahead another trial."""
+        self._ahead, self._plain_seconds_since = _Timing(), 0.0
 
     def restart_clock(self) -> None:
         self._since = perf_counter()
@@ -75,6 +78,9 @@ class Prefetcher:
             self._ahead.wall += wall
         elif scalars.evaluations:
             self._plain.add(wall, scalars.seconds)
+            self._plain_seconds_since += wall
+            if self._plain_seconds_since > RETRY_AFTER * self._ahead.wall:
+                self.forget()
             steps = REPEATS * self._calls_per_step * scalars.own_step_seconds
             self._cost = MEMORY * self._cost + steps + DISPATCH_SECONDS * scalars.evaluations
         plain = self._plain

@@ -55,7 +55,7 @@ class Scans:
         self._swap_chance, self._source = np.split(self._orders[FLAGS:], [layout.chains - 1])
         self._recorder = None
         if state.phase == "sampling":
-            self._prefetcher.forget()
+            self._prefetcher.forget()  # sampling has other walkers and longer rounds than warm-up
             notes = state.notes, self._sampler.kernel.notes
             self._recorder = Recorder(self._writer.store, self._ensemble, *notes, self._options.keep_hot)
         self._progress.announce(ranks.size)
