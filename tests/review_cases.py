@@ -32,7 +32,9 @@ def run(folder, answer, **options):
     sampler = ptmpi.samplers.parallel(chains=2)
     sampler = replace(sampler, tuners=(*sampler.tuners, SecondThoughts(answer, sampler.ladder)))
     return job.run(
-        folder, sampler=sampler, **{"warmup": 30, "draws": 600, "keep_hot": True, "keep_evaluations": bool(folder)} | options
+        folder,
+        sampler=sampler,
+        **{"warmup": 30, "draws": 600, "keep_hot": True, "keep_evaluations": bool(folder)} | options,
     )
 
 

@@ -258,3 +258,12 @@ def test_every_evaluated_point_can_be_kept(sampler, tmp_path):
     assert np.array_equal(kept[:, 6], kept[:, 2] + kept[:, 3]) and set(kept[:, 1]) >= {-1, 0, 1}
     with pytest.raises(ptmpi.InputError, match="needs an `output`"):
         ptmpi.sample(model, sampler, **options)
+
+
+def test_progress_shows_the_phases_in_order_and_the_modes_found(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    model = normal_model(lambda x: -((np.abs(x[:, 0]) - 5) ** 2) - x[:, 1] ** 2, vectorized=True)
+    ptmpi.sample(model, max_evaluations=10_000, seed=1)
+    lines = [line for line in capsys.readouterr().err.splitlines() if ": scan " in line]
+    assert list(dict.fromkeys(line.split(":")[0] for line in lines)) == ["search", "warm-up", "sampling"]
+    assert "modes" not in lines[0] and "2 modes found" in lines[-1]

@@ -38,7 +38,7 @@ class Driver:
         evaluator.archive.is_kept = options.keep_evaluations
         self.adapter = Adapter(state, sampler, evaluator, options)
         self.writer = RunWriter(state, sampler, evaluator, options, store)
-        self.progress = Progress(options.progress and self.ranks.is_root, state, evaluator)
+        self.progress = Progress(options.progress and self.ranks.is_root, state, sampler, evaluator)
         self.scans = Scans(state, sampler, evaluator, options, self.writer, self.progress, interrupts)
         searching = {id(part) for _, part in walk(sampler.search)}
         self._shared_parts = [part for _, part in walk(sampler) if id(part) not in searching]
@@ -143,7 +143,7 @@ class Driver:
                 raise Paused
             if self.writer.checkpoint_is_due():
                 self.writer.checkpoint()
-            self.progress.update(self.sampler.search)
+            self.progress.update(in_scans=False)
 
         self.adapter.search(between_steps)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ptmpi.core.layout import Layout
-from ptmpi.core.parts import Search
+from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.state import RunState
 from ptmpi.evaluation.evaluator import Evaluator
 from ptmpi.ranks import Ownership, threads
@@ -39,8 +39,8 @@ def describe_ownership(layout: Layout, ranks: int) -> list[str]:
 
 
 class Progress:
-    def __init__(self, enabled: bool, state: RunState, evaluator: Evaluator) -> None:
-        self._state, self._evaluator = state, evaluator
+    def __init__(self, enabled: bool, state: RunState, sampler: Sampler, evaluator: Evaluator) -> None:
+        self._state, self._sampler, self._evaluator = state, sampler, evaluator
         # A windowed program has no standard error.
         self._enabled = enabled = enabled and sys.stderr is not None
         self._bar: Any = None
@@ -70,15 +70,21 @@ class Progress:
     def restart(self) -> None:
         self._since = monotonic(), self._state.counters.evaluations, self._share_done()
 
-    def update(self, search: Search | None = None, calls_ahead: int = 0) -> None:
-        """Cheap unless a line is due. `search` is given while it is at work."""
+    def update(self, in_scans: bool = True, calls_ahead: int = 0) -> None:
+        """Cheap unless a line is due."""
         if (now := monotonic()) < self._due:
             return
         state, (then, evaluations_then, done_then) = self._state, self._since
-        evaluations, done = state.counters.evaluations + calls_ahead, None if search else self._share_done(calls_ahead)
-        stage = "search" if search else "sampling" if state.phase == "sampling" else "warm-up"
+        evaluations, done = (
+            state.counters.evaluations + calls_ahead,
+            self._share_done(calls_ahead) if in_scans else None,
+        )
+        search, record = self._sampler.mode_search()
+        stage = "search" if search.busy else "sampling" if state.phase == "sampling" else "warm-up"
         text = f"{evaluations:,} evaluations, {(evaluations - evaluations_then) / max(now - then, 1e-9):,.0f}/s"
-        if not search and not np.isnan(acceptance := state.counts.chain_rates()[0][0]):
+        if record and (modes := record["weighty_modes"]):
+            text += f", {modes:,} mode{'s' * (modes > 1)} found"
+        if in_scans and not np.isnan(acceptance := state.counts.chain_rates()[0][0]):
             text += f", {acceptance:.0%} accepted"
         if done is not None and done_then is not None and done > done_then:
             left = (now - then) * max(0, 1 - done) / (done - done_then)

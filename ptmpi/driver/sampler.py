@@ -37,6 +37,11 @@ class Sampler(Part):
             sampler = adjust(sampler, model)
         return sampler
 
+    def mode_search(self) -> tuple[Search, dict[str, Any] | None]:
+        """The part that looks for modes, which may lie within `search`, and its record."""
+        searches = [part for _, part in walk(self.search) if isinstance(part, Search)]
+        return next(((part, record) for part in searches if (record := part.record())), (self.search, None))
+
     def bind_parts(self, model: Model) -> None:
         """Make ready for a job, forgetting any earlier run."""
         self.ladder.fixed = None

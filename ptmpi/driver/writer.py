@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ptmpi.core.parts import Search, walk
 from ptmpi.driver import saving
 from ptmpi.driver.log_rows import WARMUP_COLUMNS, chain_log_rows, warmup_log_rows
 from ptmpi.driver.options import RunOptions
@@ -121,8 +120,7 @@ class RunWriter:
     def _search_record(self) -> dict[str, Any] | None:
         if self._state.adaptation is None:
             return self._saved.search if self._saved else None
-        records = (part.record() for _, part in walk(self._sampler.search) if isinstance(part, Search))
-        return next((record for record in records if record is not None), None)
+        return self._sampler.mode_search()[1]
 
     def _seconds(self, total: float) -> dict[str, list[float]]:
         rows = self.seconds_by_rank
