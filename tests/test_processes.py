@@ -162,3 +162,43 @@ def test_a_slow_run_on_one_of_several_cores_is_told_once(cores, seconds, hints, 
     model = ptmpi.Model(lambda x: (seconds and time.sleep(seconds)) or -np.sum(x**2), box(2))
     ptmpi.sample(model, "rwmh", replicas=8, **SHORT | {"progress": True})
     assert capsys.readouterr().err.count(f"processes={cores}") == hints
+
+
+@pytest.mark.parametrize("name", ["code", "model.v2"])
+def test_a_config_may_name_a_file_that_no_import_would_find(name):
+    Path("job").mkdir()
+    Path(f"job/{name}.py").write_text("from tabnanny import centre\ndef f(x, y): return -(x[0] - y - centre) ** 2")
+    Path("job/tabnanny.py").write_text("centre = 1")  # a sibling with a standard module's name
+    Path("job/fit.toml").write_text(
+        f"[model]\nlog_likelihood = '{name}.py:f'\nargs = [2]\n[priors]\na = {{ uniform = [-9, 9] }}\n"
+        "[sampler]\nname = 'rwmh'\n[run]\nprocesses = 2\nwarmup = 20\ndraws = 20"
+    )
+    ended = mpiexec(None, "-m", "ptmpi", "run", "job/fit.toml")
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_a_likelihood_may_give_its_own_pool_a_function_of_the_script():
+    text = """
+import multiprocessing
+multiprocessing.set_start_method("fork")
+def square(value):
+    return value**2
+def pooled(x):
+    with multiprocessing.Pool(1) as pool:
+        return -sum(pool.map(square, x))
+sampler = ptmpi.samplers.parallel(chains=2)
+ptmpi.sample(ptmpi.Model(pooled, box(1)), sampler, replicas=1, warmup=0, draws=2, processes=2, progress=False)
+"""
+    ended = mpiexec(None, script(text))
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_ctrl_c_while_the_workers_start_pauses_the_run():
+    def has_a_worker():
+        return any(b"popen_loky" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in descendants(running.pid))
+
+    with started(None, script("fit(output='fit')")) as running:
+        wait_until(has_a_worker)
+        os.killpg(running.pid, signal.SIGINT)
+        said = running.communicate(timeout=60)[1]
+    assert running.returncode == 75 and "Traceback" not in said, said

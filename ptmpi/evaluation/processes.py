@@ -6,16 +6,18 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from contextlib import ExitStack, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
 from queue import SimpleQueue
 from typing import Any, NoReturn, Self
 
-import cloudpickle
 import numpy as np
 
 from ptmpi.errors import EXIT_FAILED, InputError, RunError
 from ptmpi.evaluation.caller import Caller
+from ptmpi.evaluation.model_copy import ModelCopy
 from ptmpi.job import signals
 from ptmpi.job.watchdog import Watchdog
 from ptmpi.model import Model
@@ -43,8 +45,7 @@ class ProcessPool(Workers):
     def __init__(self, model: Model, size: int, call_timeout: float | None) -> None:
         self.size, self._call_timeout = size, call_timeout
         try:
-            # cloudpickle carries lambdas, closures and whatever a notebook or a script has defined.
-            self._model = cloudpickle.dumps(model)
+            self._model = pickle.dumps(ModelCopy(model))
         except Exception as error:
             raise InputError(f"`processes` copies the model to other processes, but {error}. {_ADVICE}") from error
         self._processes: list[Any] = []
@@ -55,6 +56,10 @@ class ProcessPool(Workers):
         from loky.backend import get_context
 
         context, blas_threads = get_context("loky"), max(1, len(threads.own_cores()) // self.size)
+        if os.name == "posix":  # left to the first worker's start, this would let in the signals that we hold back
+            signals.hold()
+            resource_tracker.ensure_running()
+            signals.release()
         with ExitStack() as stack:
             stack.push(self.__exit__)
             for worker in range(self.size):
@@ -80,8 +85,9 @@ class ProcessPool(Workers):
                 if failure is None:
                     pipe.send_bytes(b"")
             pipe.close()
+        deadline = time.monotonic() + _EXIT_SECONDS
         for process in self._processes:
-            process.join(_EXIT_SECONDS)
+            process.join(max(0, deadline - time.monotonic()))
             if process.is_alive():
                 os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
                 process.join()
@@ -149,7 +155,7 @@ def _work(pipe: Any, name: str, call_timeout: float | None, float_errors: Any) -
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         threading.Thread(target=_listen, args=(pipe, inbox), daemon=True).start()
         try:
-            model = pickle.loads(inbox.get())
+            model = pickle.loads(inbox.get()).rebuild()
         except Exception as error:
             return answer(InputError(f"{name} could not rebuild the model: {error!r}. {_ADVICE}"))
         np.seterr(**float_errors)
