@@ -36,7 +36,8 @@ def sample(model: Model, sampler: str | Sampler = "auto", **options: Any) -> Res
     ranks = connect(run_options.comm, run_options.ranks_per_call)
     with (
         ranks.guard(),
-        Interrupts(run_options.max_time) as interrupts,
+        # The other ranks see no clock while they work for rank 0, and would take all that time for one step.
+        Interrupts(run_options.max_time if ranks.is_root else None) as interrupts,
         Watchdog(model.in_progress, model.names, f"rank {ranks.world_rank}", ranks.abort, run_options.call_timeout),
     ):
         if run_options.processes > 1 and ranks.world_size > 1:
@@ -73,7 +74,7 @@ def _run(
                 info = driver.run()
         except MemoryError as error:
             raise RunError(
-                f"out of memory ({error or 'in Python'}), with {driver.state.layout.walkers:,} walkers of "
+                f"out of memory ({str(error) or 'in Python'}), with {driver.state.layout.walkers:,} walkers of "
                 f"{model.ndim:,} parameters. Allow the job more, or use fewer replicas or chains"
                 + ("" if options.output else ", or give an `output` folder for the draws")
             ) from None

@@ -1,6 +1,7 @@
 """Evaluating ahead and out of step, on workers in this process that answer in a seeded random order."""
 
 from collections import deque
+from dataclasses import dataclass
 
 import job
 import numpy as np
@@ -91,19 +92,25 @@ def test_a_jump_that_does_not_repeat_still_gives_its_draws(always_ahead):
     assert result["x0"].std() == pytest.approx(1, abs=0.15) and len(calls) < result.evaluations + 50
 
 
-def test_a_kernel_that_counts_its_steps_finds_its_state_unchanged(always_ahead):
+@dataclass
+class Steps:
+    steps: int
+
+
+@pytest.mark.parametrize(("kind", "fields"), [(dict, lambda state: state), (Steps, vars)])
+def test_a_kernel_that_counts_its_steps_finds_its_state_unchanged(kind, fields, always_ahead):
     class Counting(ptmpi.Kernel):
         def prepare(self, setup):
-            self.state["steps"] = 0
+            self.state = kind(steps=0)
 
         def step(self, walkers, target):
-            self.state["steps"] += 1
+            fields(self.state)["steps"] += 1
             walkers.table[walkers.active] = target.evaluate(walkers.x / 2, walkers.active).table[walkers.active]
             return Outcome(walkers.active.copy())
 
     kernel = Counting()
     ptmpi.sample(counted_model([]), ptmpi.Sampler(kernel), warmup=0, draws=30, processes=3, **QUIET)
-    assert kernel.state["steps"] == 30
+    assert fields(kernel.state)["steps"] == 30
 
 
 def test_an_error_names_the_chain_whose_point_it_was(always_ahead):

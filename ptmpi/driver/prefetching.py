@@ -118,8 +118,9 @@ class Prefetcher:
             longest = max(MOST_SECONDS, MOST_CALL_TIMES * evaluator.scheduler.seconds_per_call)
             return advise(calls) or ("finish" if perf_counter() - began > longest else None)
 
-        # A user's kernel may change its dict in a step, and must find it as it was.
-        states = [(part, deepcopy(part.state)) for _, part in walk(kernel) if isinstance(part.state, dict)]
+        # Unlike ours, a user's kernel may change its state in a step, and must find it as it was.
+        users = (part for _, part in walk(kernel) if not type(part.state).__module__.startswith("ptmpi."))
+        states = [(part, deepcopy(part.state)) for part in users]
         look_ahead = LookAhead(evaluator, kernel, self._sampler.swaps, walkers, horizon)
         try:
             values, end_scan = look_ahead.run(advise_in_time)

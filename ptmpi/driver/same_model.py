@@ -22,8 +22,8 @@ from ptmpi.storage import StoredRun
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, position_names
 
 # Rank 0's value of these options holds for all ranks. The others must be the same everywhere.
-ROOTS_OPTIONS = {"output", "overwrite", "seed", "start", "progress", "checkpoint_every"}
-OWN_OPTIONS = {"comm", "max_time", "call_timeout"}
+ROOTS_OPTIONS = {"output", "overwrite", "seed", "start", "progress", "checkpoint_every", "max_time"}
+OWN_OPTIONS = {"comm", "call_timeout"}
 # Each process evaluates so many points; and so many times more if the values differ, to tell noise from a difference.
 COMPARED_POINTS, REPEATS = 4, 3
 # A change on 3% of the posterior escapes this many independent draws once in 200,000 times.

@@ -271,3 +271,26 @@ def test_a_run_leaves_no_process_or_open_file_even_if_killed(here):
     with announced("fit(lambda: announce() or time.sleep(100))") as running:
         running.kill()
         assert running.communicate(timeout=5)[1] == ""  # which waits for every process that holds the pipe
+
+
+def test_a_rank_that_waits_through_the_search_does_not_pause_the_job_early():
+    text = """
+from ptmpi.core.parts import Search
+from ptmpi.job import interrupts
+
+class Slow(Search):
+    steps = 0
+    busy = property(lambda self: self.steps < 50)
+    def advance(self, setup):
+        self.steps += 1
+        time.sleep(0.02)
+
+interrupts._process_start = time.monotonic
+model = ptmpi.Model.from_log_posterior(lambda x: -x[0] ** 2, {"a": (-5, 5)})
+sampler = ptmpi.samplers.parallel(chains=2)
+sampler.search = Slow()
+result = ptmpi.sample(model, sampler, warmup=0, draws=10**9, max_time=3, progress=False)
+assert result.info.scans > 10
+"""
+    ended = script(text, 2)
+    assert ended.returncode == 0 and "Paused (max_time)" in ended.stderr, ended.stderr
