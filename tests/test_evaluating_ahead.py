@@ -124,7 +124,7 @@ def test_an_error_names_the_chain_whose_point_it_was(always_ahead):
 
 
 @pytest.mark.parametrize("workers", [0, 3])
-def test_routines_get_their_own_points_and_are_counted_in_their_order(workers):
+def test_routines_get_their_own_points_and_are_counted(workers):
     def halving(start, steps):
         x, seen = np.array([[start, 2.0], [start, 0.0], [9.0, 9.0]]), []
         for step in range(steps):
@@ -138,7 +138,21 @@ def test_routines_get_their_own_points_and_are_counted_in_their_order(workers):
     expected = [[(-0.5, np.nan), (-0.125, -0.5), (-0.03125, np.nan)], [], [(-4.5, np.nan)], [(-8, np.nan), (-2, -2)]]
     assert all(np.array_equal(*pair, equal_nan=True) for pair in zip(results, expected, strict=True))
     assert evaluator.calls == 15 and evaluator.faults.counts == {"NaN": 6}
-    assert [point[3] for point in evaluator.faults.nan_points] == [1, 4.5, 2.25, 3, 4, 4.5]
+    assert sorted(point[3] for point in evaluator.faults.nan_points) == [1, 2.25, 3, 4, 4.5, 4.5]
+
+
+def test_the_record_of_routines_does_not_depend_on_how_their_points_are_shared_out():
+    def ask(x):
+        yield x, False
+        yield x * 1.1, False
+
+    def record(routines, workers):
+        evaluator = Evaluator(model, Ranks(), workers)
+        evaluator.evaluate_each(map(ask, np.split(np.random.default_rng(1).uniform(1, 2, (6, 2)), routines)))
+        return evaluator.first_points.tobytes(), np.array(evaluator.faults.nan_points).tobytes()
+
+    model = shared_call_cases.make_model()
+    assert record(1, None) == record(6, ShuffledWorkers(model, 3))
 
 
 def test_a_vectorized_likelihood_is_split_the_same_way_every_time(always_ahead):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from math import ceil
 from time import perf_counter
 from typing import Any
@@ -24,6 +25,9 @@ from ptmpi.ranks.workers import Workers
 
 # Yields (positions, whether it wants gradients), is sent their Points, and returns its result.
 Routine = Generator[tuple[np.ndarray, bool], Points, Any]
+# Sends a routine, by its number, its Points; and returns its next request, if it makes one.
+Advance = Callable[[int, Points | None], tuple[np.ndarray, bool] | None]
+Fill = Callable[[Points, np.ndarray, Values], None]
 
 # So many of a run's first evaluated points, and of its latest, are kept to recognise its model by.
 FIRST_POINTS, LATEST_POINTS = 128, 64
@@ -71,7 +75,8 @@ class Evaluator(Target):
         """Run the routines to their ends. Each goes on as soon as its own points are back, where that saves time."""
         routines = list(routines)
         results: list[Any] = [None] * len(routines)
-        finished: list[list[tuple[Points, np.ndarray, Values]]] = [[] for _ in routines]
+        tables: list[np.ndarray] = []
+        causes: list[str | None] = []
 
         def advance(number: int, points: Any) -> tuple[np.ndarray, bool] | None:
             try:
@@ -80,15 +85,20 @@ class Evaluator(Target):
                 results[number] = end.value
                 return None
 
+        def fill(points: Points, rows: np.ndarray, values: Values) -> None:
+            Target._fill(self, points, rows, values)
+            tables.append(points.table[rows])
+            causes.extend(map(values.faults.get, range(len(rows))))
+
         alone = self.model.vectorized or self.scheduler.processes == 1
-        if alone or self.scheduler.seconds_per_call < MESSAGE_SECONDS:
-            self._run_in_step(advance, finished)
-        else:
-            self._run_out_of_step(advance, finished)
-        # In an order that does not depend on which came back first.
-        for batches in finished:
-            for batch in batches:
-                self._record(*batch)
+        in_step = alone or self.scheduler.seconds_per_call < MESSAGE_SECONDS
+        (self._run_in_step if in_step else self._run_out_of_step)(len(routines), advance, fill)
+        if tables:
+            # By the bytes of their positions: an order that depends neither on the clock nor on whose they were.
+            points = self.points(np.concatenate(tables))
+            order = np.ascontiguousarray(points.x).view(f"V{points.x[0].nbytes}").ravel().argsort()
+            faults = {place: cause for place, row in enumerate(order.tolist()) if (cause := causes[row])}
+            self._record(points, order, faults)
         return results
 
     def spread(self, function: Callable[[Any, Any], Any], tasks: Iterable[Any]) -> list[Any]:
@@ -124,9 +134,9 @@ class Evaluator(Target):
 
     def _fill(self, points: Points, rows: np.ndarray, values: Values) -> None:
         super()._fill(points, rows, values)
-        self._record(points, rows, values)
+        self._record(points, rows, values.faults)
 
-    def _record(self, points: Points, rows: np.ndarray, values: Values) -> None:
+    def _record(self, points: Points, rows: np.ndarray, faults: Mapping[int, str]) -> None:
         self.calls += len(rows)
         self.batches += 1
         self.latest_points.append(points.table[rows[0]].copy())
@@ -134,66 +144,54 @@ class Evaluator(Target):
             self.first_points = np.concatenate([self.first_points, points.table[rows[:room]]])
         if self._kept_rows:
             self.faults.cold_calls += int(rows.searchsorted(self._kept_rows))
-        if not values.faults and not self.archive.is_kept:
+        if not faults and not self.archive.is_kept:
             return
         walkers = chains = np.full(len(rows), NO_WALKER)
         if self._walkers is not None and len(self._walkers) == len(points):
             walkers, chains = self._walkers.index.start + rows, self._walkers.chain[rows]
         if self.archive.is_kept:
             self.archive.add(self._scan, walkers, chains, points[rows])
-        for place, cause in sorted(values.faults.items()):
+        for place, cause in sorted(faults.items()):
             row = rows.item(place)
             self.faults.record(cause, self._scan, walkers[place], chains[place], points.x[row], row < self._kept_rows)
 
-    def _run_in_step(self, advance: Callable[[int, Any], Any], finished: list[list[Any]]) -> None:
+    def _run_in_step(self, count: int, advance: Advance, fill: Fill) -> None:
         """All routines' points make one batch, or two if only some want gradients."""
-        wanted = {number: request for number in range(len(finished)) if (request := advance(number, None))}
+        wanted = {number: request for number in range(count) if (request := advance(number, None))}
         while wanted:
             current, wanted = wanted, {}
             for gradient in (False, True):
-                if not (group := [number for number, request in current.items() if request[1] == gradient]):
+                if not (group := {number: x for number, (x, wants) in current.items() if wants == gradient}):
                     continue
-                points = self.locate(np.concatenate([current[number][0] for number in group]))
-                faults: Mapping[int, str] = {}
+                points = self.locate(np.concatenate(list(group.values())))
                 if len(rows := np.flatnonzero(points.log_prior > -np.inf)):
-                    values = self._placed(points, rows, gradient)
-                    Target._fill(self, points, rows, values)
-                    faults = values.faults
-                ends = np.cumsum([0, *(len(current[number][0]) for number in group)])
-                cuts = rows.searchsorted(ends).tolist()
-                for number, start, stop, low, high in zip(group, ends, ends[1:], cuts, cuts[1:], strict=False):
-                    own = points[start:stop]
-                    if high > low:
-                        own_faults = {row - low: cause for row, cause in faults.items() if low <= row < high}
-                        batch = self.points(own.table.copy()), rows[low:high] - start, Values(own.table, own_faults)
-                        finished[number].append(batch)
-                    if request := advance(number, own):
+                    fill(points, rows, self._placed(points, rows, gradient))
+                for (number, x), stop in zip(group.items(), accumulate(map(len, group.values())), strict=True):
+                    if request := advance(number, points[stop - len(x) : stop]):
                         wanted[number] = request
 
-    def _run_out_of_step(self, advance: Callable[[int, Any], Any], finished: list[list[Any]]) -> None:
+    def _run_out_of_step(self, count: int, advance: Advance, fill: Fill) -> None:
         pending: dict[int, tuple[Points, np.ndarray, list[Piece]]] = {}
 
-        def go_on(number: int, points: Points | None) -> None:
+        def go_on(number: int, points: Points | None, steps: int) -> None:
             while request := advance(number, points):
                 points = self.locate(request[0])
                 if len(rows := np.flatnonzero(points.log_prior > -np.inf)):
                     pending[number] = points, rows, []
                     # Those that have taken fewest steps go first, so that all end at about the same time.
-                    function, steps = partial(call, gradient=request[1]), len(finished[number])
+                    function = partial(call, gradient=request[1])
                     return self.scheduler.submit(function, points.x[rows], priority=steps, tag=number)
 
-        for number in range(len(finished)):
-            go_on(number, None)
+        for number in range(count):
+            go_on(number, None, 0)
         while pending:
             for piece in self.scheduler.poll():
                 points, rows, pieces = pending[number := piece.request.tag]
                 pieces.append(piece)
                 if sum(len(each.result.table) for each in pieces) == len(rows):
                     del pending[number]
-                    values = _joined(sorted(pieces, key=lambda each: each.items.start))
-                    Target._fill(self, points, rows, values)
-                    finished[number].append((self.points(points.table.copy()), rows, values))
-                    go_on(number, points)
+                    fill(points, rows, _joined(sorted(pieces, key=lambda each: each.items.start)))
+                    go_on(number, points, piece.request.priority + 1)
 
 
 def _joined(pieces: Sequence[Piece]) -> Values:
