@@ -14,6 +14,7 @@ from ptmpi.driver.prefetching import Prefetcher
 from ptmpi.evaluation import processes
 from ptmpi.evaluation.caller import Caller
 from ptmpi.evaluation.evaluator import Evaluator
+from ptmpi.evaluation.faults import Faults
 from ptmpi.kernels.base import Outcome
 from ptmpi.ranks import Ranks
 from ptmpi.ranks.workers import Workers, perform
@@ -160,3 +161,15 @@ def test_a_vectorized_likelihood_is_split_the_same_way_every_time(always_ahead):
     model = ptmpi.Model(lambda x: sizes.append(len(x)) or -(x**2).sum(axis=1), box(2), vectorized=True)
     Evaluator(model, Ranks(), ShuffledWorkers(model, 3)).evaluate(np.zeros((10, 2)))
     assert sorted(sizes) == [2, 4, 4]
+
+
+def test_faults_are_kept_in_order_whenever_the_ranks_report():
+    def report(scan, walker):
+        faults = Faults()
+        faults.record("NaN", scan, walker, 0, np.zeros(2), is_cold=True)
+        return faults
+
+    run = Faults()
+    run.add([report(7, 0)])  # rank 0 alone, for the head of a log
+    run.add([Faults(), report(5, 1)])
+    assert [point[0] for point in run.nan_points + run.cold_points["NaN"]] == [5, 7, 5, 7]

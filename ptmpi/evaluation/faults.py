@@ -45,11 +45,10 @@ class Faults:
             self.counts += faults.counts
             self.cold_counts += faults.cold_counts
             self.cold_calls += faults.cold_calls
-        self.nan_points = (self.nan_points + _in_order([faults.nan_points for faults in later]))[:LOGGED_NANS]
+        self.nan_points = _in_order([faults.nan_points for faults in (self, *later)])[:LOGGED_NANS]
         for cause in {cause for faults in later for cause in faults.cold_points}:
-            points = _in_order([faults.cold_points.get(cause, []) for faults in later])
-            most = most_cold_points(len(points[0][POSITION]))
-            self.cold_points[cause] = (self.cold_points.get(cause, []) + points)[:most]
+            points = _in_order([faults.cold_points.get(cause, []) for faults in (self, *later)])
+            self.cold_points[cause] = points[: most_cold_points(len(points[0][POSITION]))]
 
 
 def most_cold_points(ndim: int) -> int:
