@@ -18,6 +18,8 @@ HALVINGS = 60
 SWEEPS = 3
 # In units of the prior's spread: room for single precision, or for a solver that starts from its last answer.
 REPEAT_TOLERANCE = 1e-4
+# Relative to the gradient's size.
+GRADIENT_TOLERANCE = 1e-2
 
 
 class Prior:
@@ -26,6 +28,7 @@ class Prior:
     `log_density(x)` is normalised and takes one point, or (n, d) points if `vectorized`. `draw(n, rng)` returns
     (n, d) independent draws from the same law, using only the NumPy generator `rng`. `names` lists the parameters,
     or counts them. `bounds` holds (low, high) pairs in order or by name; `integer` names whole-number parameters.
+    `gradient` is that of `log_density`, called in the same way. Without it, gradient moves take differences.
     """
 
     def __init__(
@@ -37,8 +40,10 @@ class Prior:
         bounds: Any = None,
         integer: Iterable[str] = (),
         vectorized: bool = False,
+        gradient: Callable | None = None,
     ) -> None:
-        self.space: Space = Joint(log_density, draw, Convention(read_names(names), vectorized), bounds, integer)
+        convention = Convention(read_names(names), vectorized)
+        self.space: Space = Joint(log_density, draw, convention, bounds, integer, gradient)
 
     @classmethod
     def from_unit_cube(
@@ -60,17 +65,28 @@ class Prior:
 
 class Joint(Space):
     def __init__(
-        self, log_density: Callable, draw: Callable, convention: Convention, bounds: Any, integer: Iterable[str]
+        self,
+        log_density: Callable,
+        draw: Callable,
+        convention: Convention,
+        bounds: Any,
+        integer: Iterable[str],
+        gradient: Callable | None,
     ) -> None:
         names = convention.names
         low, high = read_bounds(bounds, names)
         whole = mask_of(integer, names, "integer")
         super().__init__(names, np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high), whole)
         self._log_density = UserFunction("prior density", log_density, convention, Columns(1))
+        self._gradient = None
+        if gradient is not None:
+            self._gradient = UserFunction("prior gradient", gradient, convention, Columns(len(names)))
         self._draw = draw
         trial = self.draw(TRIAL_DRAWS, np.random.default_rng(0))
         self._spread = _spread(trial)
         self._check(trial)
+        if self._gradient:
+            self._check_gradient(trial)
 
     def _check(self, trial: np.ndarray) -> None:
         if (outside := self.log_density(trial) == -np.inf).any():
@@ -84,6 +100,21 @@ class Joint(Space):
                 "sum to 1 does: leave it out, and compute it in the likelihood"
             )
 
+    def _check_gradient(self, trial: np.ndarray) -> None:
+        """Along one random direction at each draw, so that the cost does not grow with the number of parameters."""
+        directions = np.random.default_rng(0).standard_normal(trial.shape) * self._scale(trial) * ~self.integer
+        terms = self.gradient(trial) * directions
+        numeric = central_difference(
+            lambda step: self.log_density(trial + step[:, None] * directions), np.zeros(len(trial)), np.ones(len(trial))
+        )
+        size = np.sqrt((terms**2).sum(axis=1)) + np.abs(numeric)
+        # A kink, or rounding, may spoil the difference at a few draws.
+        if np.median(np.abs(terms.sum(axis=1) - numeric) - GRADIENT_TOLERANCE * size) > GRADIENT_TOLERANCE**2:
+            raise InputError("the prior's gradient differs from finite differences of its log density")
+
+    def _scale(self, x: np.ndarray) -> np.ndarray:
+        return np.minimum(self._spread, np.minimum(x - self.low, self.high - x))
+
     def log_density(self, x: np.ndarray) -> np.ndarray:
         parameters = self.to_parameters(x)
         inside = self._inside(parameters)
@@ -94,8 +125,11 @@ class Joint(Space):
         return total
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
-        gradient = np.zeros(x.shape)
-        scale = np.minimum(self._spread, np.minimum(x - self.low, self.high - x))
+        gradient, scale = np.zeros(x.shape), self._scale(x)
+        if self._gradient:
+            inside = self._inside(parameters := self.to_parameters(x))
+            gradient[inside] = np.where(self.integer, 0, self._gradient(parameters[inside]))
+            return gradient
         for column in np.flatnonzero(~self.integer).tolist():
             along = partial(_replacing, self.log_density, x, column)
             gradient[:, column] = central_difference(along, x[:, column], scale[:, column])

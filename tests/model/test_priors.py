@@ -328,3 +328,25 @@ def test_a_cube_transform_that_draws_its_own_random_numbers_is_refused(vectorize
     with pytest.raises(InputError, match=r"gave b=.* for the same point"):
         Prior.from_unit_cube(one_column_random, ["a", "b"], vectorized=vectorized)
     Prior.from_unit_cube(in_place, ["a", "b"], vectorized=vectorized)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_joint_prior_may_bring_its_gradient(vectorized):
+    calls, widths = [], np.geomspace(1e-3, 1e3, 50)
+
+    def prior(gradient):
+        def log_density(x):
+            calls.append(1)
+            return -((x / widths) ** 2).sum(axis=-1) / 2
+
+        draw = lambda n, rng: rng.standard_normal((n, 50)) * widths  # noqa: E731
+        return Prior(log_density, draw, 50, vectorized=vectorized, gradient=gradient)
+
+    x = np.random.default_rng(0).standard_normal((3, 50)) * widths
+    differenced = Model(np.sum, prior(None)).log_prior_gradient(x)
+    model = Model(np.sum, prior(lambda x: -x / widths**2))
+    calls.clear()
+    assert model.log_prior_gradient(x) == pytest.approx(differenced, rel=1e-4) and not calls
+    for wrong in (lambda x: x / widths**2, lambda x: -x / widths, lambda x: -1.1 * x / widths**2):
+        with pytest.raises(InputError, match="gradient differs from finite differences"):
+            prior(wrong)
