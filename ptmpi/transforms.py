@@ -142,14 +142,15 @@ class _Probit(_ColumnMap):
         self._width = self.high - self.low
         self._middle, self._constant = self.low + self._width / 2, LOG_SQRT_2PI - np.log(self._width)
         # Only where the middle is near 0 are floats finer there than Φ can resolve.
-        self._fine_middle = bool(np.count_nonzero(np.abs(self._middle) < CENTRAL * self._width))
+        self._is_fine = np.abs(self._middle) < CENTRAL * self._width
+        self._fine_middle = bool(np.count_nonzero(self._is_fine))
 
     def forward(self, x: np.ndarray) -> np.ndarray:
         above, below = x - self.low, self.high - x
         share = _off_the_bound(np.minimum(above, below) / self._width, x, self._width)
         v = np.copysign(scipy.special.ndtri(share), above - below)
         if self._fine_middle:
-            central = np.abs(v) < CENTRAL
+            central = self._is_fine & (np.abs(v) < CENTRAL)
             v[central] = SQRT_2 * scipy.special.erfinv((2 * (x - self._middle) / self._width)[central])
         return v
 
@@ -160,7 +161,8 @@ class _Probit(_ColumnMap):
         gap = self._width * share
         x = np.where(v < 0, self.low + gap, self.high - gap)
         if self._fine_middle:
-            x = np.where(depth > -CENTRAL, self._middle + self._width / 2 * scipy.special.erf(v / SQRT_2), x)
+            central = self._is_fine & (depth > -CENTRAL)
+            x = np.where(central, self._middle + self._width / 2 * scipy.special.erf(v / SQRT_2), x)
         return x
 
     def log_slopes(self, v: np.ndarray) -> np.ndarray:

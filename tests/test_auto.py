@@ -10,7 +10,11 @@ from scipy import stats
 import ptmpi
 from ptmpi.driver import history
 from ptmpi.proposals import moves
+from ptmpi.proposals.density import Density
+from ptmpi.proposals.tuner import MoveTuner
+from ptmpi.search import ModeSearch
 from ptmpi.search.budget import SearchBudget
+from ptmpi.tempering.reviewer import Reviewer
 
 normal_cdf = stats.norm.cdf
 
@@ -143,7 +147,7 @@ def test_the_default_run_is_right(name):
     result = ptmpi.sample(case.model(), seed=1, progress=False)
     assert result.converged
     assert result.verdict.ess >= 4000
-    assert result.evaluations < 500_000
+    assert result.evaluations - result.info.search["calls"] < 200_000
     assert miss(case, result) < MOST_ERRORS
     assert abs(result.log_evidence - case.log_evidence) <= 4 * result.log_evidence_error + 1e-9 < 0.1
 
@@ -151,7 +155,9 @@ def test_the_default_run_is_right(name):
 def test_the_check_above_rejects_a_broken_move(monkeypatch):
     right = moves.MOVES[0]
     monkeypatch.setattr(
-        moves, "MOVES", (lambda group: (step := right(group))._replace(here=0.9 * step.here), *moves.MOVES[1:])
+        moves,
+        "MOVES",
+        (lambda group: (step := right(group))._replace(here=(step.here + step.there) / 2), *moves.MOVES[1:]),
     )
     case = CASES["one scalar parameter"]
     assert miss(case, ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=100_000)) > MOST_ERRORS
@@ -161,7 +167,7 @@ def test_walkers_reach_the_end_of_a_neck():
     result = ptmpi.sample(
         CASES["group effects whose spread may vanish"].model(), seed=2, progress=False, max_evaluations=300_000
     )
-    assert result.move_acceptance["neck"][0] > 0.1
+    assert result.move_acceptance["funnel"][0] > 0.1
     for depth in (0.03, 0.01):
         assert errors_off(result["x1"] < 2 * depth, depth, result.info.cold_walkers) < MOST_ERRORS
     assert result["x1"].min() < 2e-3
@@ -191,7 +197,7 @@ def test_a_mode_with_a_small_basin_is_found():
     assert errors_off(result.draws @ centre > 0, 0.5, result.info.cold_walkers) < MOST_ERRORS
 
 
-def test_blocks_carry_a_posterior_with_more_modes_than_a_fit_has_components():
+def test_pairs_carry_a_posterior_with_more_modes_than_a_fit_has_components():
     """There are 512. The odd parameter is paired with a column of zeros, which must not bias the hot chains."""
     case = Case(
         lambda x: np.logaddexp(np.log(0.3) + log_normal(x + 2, 0.3), np.log(0.7) + log_normal(x - 1, 0.2)).sum(1),
@@ -200,7 +206,7 @@ def test_blocks_carry_a_posterior_with_more_modes_than_a_fit_has_components():
         lambda x: 0.3 * normal_cdf(x, -2, 0.3) + 0.7 * normal_cdf(x, 1, 0.2),
     )
     result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=300_000)
-    assert result.move_acceptance["blocks"][0] > 0.1
+    assert result.move_acceptance["pairs"][0] > 0.1
     assert miss(case, result) < MOST_ERRORS
     ladder = result.evidence("stepping_stone")
     assert abs(ladder.log_evidence - case.log_evidence) < 4 * ladder.error < 0.8
@@ -213,10 +219,77 @@ def test_sparse_snapshots_do_not_prolong_warm_up(monkeypatch):
     assert result.converged and result.info.warmup_evaluations < 200_000
 
 
-def test_a_budget_that_cuts_warm_up_short_is_not_called_converged():
-    result = ptmpi.sample(CASES["two needles"].model(), seed=1, progress=False, max_evaluations=1500)
-    assert not result.converged
-    assert "cut short" in result.verdict.reasons[0]
+def test_a_small_run_is_topped_up_with_the_calls_already_paid_for(tmp_path):
+    case, options = CASES["a funnel"], {"seed": 1, "progress": False, "output": tmp_path / "run"}
+    small = ptmpi.sample(case.model(), max_evaluations=2000, **options)
+    assert not small.converged and small.info.cold_walkers < 8
+    result = ptmpi.sample(case.model(), max_evaluations=100_000, **options)
+    assert result.verdict.precise and result.verdict.ess > 8000 and result.evaluations < 101_000
+    assert result.info.cold_walkers > 16
+    assert miss(case, result) < MOST_ERRORS
+
+
+def test_a_small_budget_gives_good_draws():
+    case = CASES["curved"]
+    result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=10_000)
+    assert result.verdict.precise and result.verdict.ess > 1000
+    assert miss(case, result) < MOST_ERRORS
+
+
+def test_the_ladder_keeps_watch_cheaply_unless_it_is_asked_for():
+    def run(**options):
+        result = ptmpi.sample(CASES["against the bounds"].model(), seed=1, progress=False, **options)
+        return result, (len(result.info.betas) - 1) / (len(result.info.betas) - 1 + result.info.cold_walkers)
+
+    (watching, small), (working, large) = run(max_evaluations=200_000), run(max_evaluations=200_000, keep_hot=True)
+    assert small < 0.1 and large > 0.25 and watching.converged and min(working.round_trips) > 0
+    ladder = working.evidence("stepping_stone")
+    assert abs(ladder.log_evidence) < 4 * ladder.error < 1
+
+
+def late_island():
+    """Nine tenths of the mass lie on an island, which is flat and which appears only once sampling has begun."""
+    sampler = ptmpi.samplers.auto(search="local")
+    reviewer, forgotten = next(tuner for tuner in sampler.tuners if isinstance(tuner, Reviewer)), []
+
+    def log_likelihood(x):
+        has_appeared = getattr(reviewer.state, "calls", 0) > 0
+        if has_appeared and not forgotten:
+            forgotten.append(reviewer.adaptation.state.archive.keep_latest(0))
+        island = (np.abs(x - 6) < 0.75).all(axis=1) & has_appeared
+        return np.where(island, np.log(9 / 1.5**2), log_normal(x).sum(1))
+
+    return Case(log_likelihood, [flat(-8, 8)] * 2, np.log(10 / 256), None), sampler
+
+
+@pytest.mark.parametrize("climbs", [True, False])
+def test_a_mode_met_in_sampling_is_fitted_and_weighed(climbs, monkeypatch):
+    if not climbs:
+        monkeypatch.setattr(ModeSearch, "investigate", lambda *_: None)
+    case, sampler = late_island()
+    result = ptmpi.sample(case.model(), sampler, start=[0, 0], seed=1, progress=False, max_evaluations=150_000)
+    assert result.verdict.precise and result.verdict.ess > 5000
+    assert errors_off(result["x0"] > 5.2, 0.9, result.info.cold_walkers) < MOST_ERRORS
+    assert abs(result.log_evidence - case.log_evidence) < 4 * result.log_evidence_error < 0.05
+
+
+def test_mixing_far_slower_than_promised_sends_the_run_back(monkeypatch):
+    """Here warm-up ends with a proposal that is far too narrow, but reaches everything in time."""
+    after_tuning, spoiled = MoveTuner.after_tuning, []
+
+    def spoil_once(tuner, setup):
+        after_tuning(tuner, setup)
+        if not spoiled:
+            spoiled.append(fit := tuner.adaptation.state.fit)
+            narrow = [
+                each._replace(components=each.components._replace(root=each.components.root / 4)) for each in fit.terms
+            ]
+            tuner.moves.state.cold_density = Density.of(narrow, fit.cut)
+
+    monkeypatch.setattr(MoveTuner, "after_tuning", spoil_once)
+    case = CASES["single precision"]._replace(log_likelihood=lambda x: log_normal(x).sum(1))
+    result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=150_000)
+    assert result.verdict.ess > 20_000 and miss(case, result) < MOST_ERRORS
 
 
 def test_all_label_orders_are_found_from_one_climb(monkeypatch):

@@ -9,14 +9,23 @@ from exact_draws import CHANCE_LIMIT, Rig, awkward, curved, dependent_pairs, fun
 from scipy import stats
 
 from ptmpi import Jump, Model, Sampler, samplers
+from ptmpi.core.layout import Layout
 from ptmpi.core.parts import walk
+from ptmpi.core.points import Walkers
+from ptmpi.core.randomness import Randomness
 from ptmpi.kernels.delayed_acceptance import DelayedAcceptance
 from ptmpi.kernels.delayed_rejection import DelayedRejection
 from ptmpi.kernels.jumps import JumpProposal
 from ptmpi.kernels.metropolis import Metropolis, Offer
 from ptmpi.kernels.random_walk import RandomWalk
-from ptmpi.proposals import block_fitter, dense_fitter, fit, moves
-from ptmpi.proposals.mixture import choose
+from ptmpi.proposals import density, pairs
+from ptmpi.proposals.density import Density, Terms
+from ptmpi.proposals.fitting import IDENTITY
+from ptmpi.proposals.margins import Margins
+from ptmpi.proposals.mixture import Components, choose
+from ptmpi.proposals.moves import FittedMoves
+from ptmpi.proposals.transport import Transport
+from ptmpi.proposals.triangular import Triangular
 from ptmpi.tempering.ladders import Ladder, LadderState
 from ptmpi.transforms import Unbounded
 
@@ -81,7 +90,7 @@ def rig_of(name):
     return Rig(KERNELS[name][0](), awkward(), warmup=WARMUP.get(name, 100), start=start)
 
 
-def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck", "blocks")):
+def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "funnel", "pairs")):
     turns = rig.turns(repeats)
     assert set(turns) == set(rig.kernel.moves) - set(unused)
     for move, scans in turns.items():
@@ -92,12 +101,10 @@ def assert_exact(rig, repeats, replicas=3000, unused=("relabel", "neck", "blocks
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_kernel_is_exact_and_mixes(name, monkeypatch):
-    # Otherwise it is a matter of chance whether auto's warm-up brings in blocks.
-    monkeypatch.setattr(block_fitter, "MANY_PARAMETERS", 0)
-    monkeypatch.setattr(block_fitter, "POOR_ACCEPTANCE", 1.0)
+    monkeypatch.setattr(pairs, "may_help", lambda *_: True)
     rig, scans = rig_of(name), KERNELS[name][1]
     repeats = 2 if scans < 50 else 6
-    assert_exact(rig, repeats, unused=("relabel", "neck"))
+    assert_exact(rig, repeats, unused=("relabel", "funnel"))
     assert rig.distance_after(0) > CHANCE_LIMIT > rig.distance_after(scans)
     # The check has the power to see this very kernel aim at a temperature twice too high.
     everywhere = np.ones(len(rig.betas), bool)
@@ -109,47 +116,65 @@ def test_the_screens_above_are_in_use():
         assert rig_of(name).kernel.screen.state.trusted[:2].all()
 
 
-def test_the_moves_of_auto_are_exact_with_a_bent_fit_of_several_components(monkeypatch):
-    def always_wins(task, _, growth):
-        """A plain mixture of many components may well fit this posterior as closely."""
-        warped = best_warped(task, -np.inf, growth)
-        return warped and warped._replace(score=np.inf)
-
-    best_warped = fit._best_warped
-    monkeypatch.setattr(fit, "_best_warped", always_wins)
-    rig = Rig(samplers.auto(chains=4), curved(), warmup=250, replicas=8)
-    cold = rig.kernel.proposal.state["cold"]
-    assert cold["bend"] and cold["mixture"]["mean"].shape[1] > 2
-    assert_exact(rig, 6, unused=("neck", "blocks"))
+def curved_terms(side, weights, dof):
+    """For one mode of `two_curves`: a map with all three stages, and two components behind it."""
+    rng, linear = np.random.default_rng(1), Triangular.linear(np.array([0, 0, side]), np.diag([1, 1, 4.0]))
+    coefficients = rng.normal(0, 0.03, linear.coefficients.shape) * linear.earlier[:, None]
+    coefficients[(linear.left == 0) & (linear.right == 0), 0, 1], coefficients[0, 1, 1] = side, -2
+    skewed = Margins.shaping(np.ones(3), np.array([0.1, 0, 0]))
+    transport = Transport(skewed, linear.with_coefficients(coefficients), replace(skewed, power=np.full((1, 3), 0.8)))
+    return Terms(transport, Components(np.array(weights), rng.normal(0, 0.4, (2, 3)), np.array([np.eye(3)] * 2)), dof)
 
 
-def test_the_moves_of_auto_are_exact_with_a_bent_fit_for_each_mode(monkeypatch):
-    monkeypatch.setattr(dense_fitter, "shares_if_better", lambda _, fits, tasks: np.arange(1, 1 + len(fits)) / 3)
-    monkeypatch.setattr(dense_fitter, "SLOW_SCANS", 0)
-    rig = Rig(samplers.auto(chains=4), two_curves(), warmup=250, replicas=8)
-    cold = rig.kernel.proposal.state["cold"]
-    assert len(cold["islands"]) == 2 and all(island["bend"] for island in cold["islands"].values())
+def test_the_moves_of_auto_are_exact_with_a_map_for_each_mode(monkeypatch):
+    rig = Rig(samplers.auto(chains=4), two_curves(), warmup=40)
+    plain = Terms(IDENTITY, Components(np.array([0.15]), np.zeros((1, 3)), np.eye(3)[None]), 4)
+    terms = [curved_terms(1, [0.1, 0.2], 6), plain, curved_terms(-1, [0.4, 0.15], 30)]
+    rig.kernel.proposal.state.cold_density = Density.of(terms, np.empty(0))
     assert_exact(rig, 6)
 
-    # Weighing an offer by the wrong shares of the islands is caught.
-    monkeypatch.setattr(
-        moves, "choose", lambda edges, uniform: choose(edges, uniform**3 if edges.ndim == 1 else uniform)
-    )
-    assert rig.drift(rig.turns(6)["independent"])[0] > CHANCE_LIMIT
+    # Drawing terms by other weights than their densities have is caught.
+    monkeypatch.setattr(density, "choose", lambda edges, uniform: choose(edges, uniform**3))
+    for move in ("independent", "Crank-Nicolson"):
+        assert rig.drift(rig.turns(12)[move])[0] > CHANCE_LIMIT
 
 
-def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs():
-    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs(), warmup=150), 4, unused=("relabel", "neck"))
+def test_the_moves_of_auto_are_exact_with_label_switching():
+    assert_exact(Rig(samplers.auto(chains=4), curved(), warmup=40), 6, unused=("funnel", "pairs"))
 
 
-def test_the_moves_of_auto_are_exact_in_a_funnel():
-    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel", "blocks"))
+def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs(monkeypatch):
+    monkeypatch.setattr(pairs, "may_help", lambda *_: True)
+    assert_exact(Rig(samplers.auto(chains=3), dependent_pairs()), 4, unused=("relabel", "funnel"))
+
+
+def test_the_moves_of_auto_are_exact_in_a_funnel(monkeypatch):
+    monkeypatch.setattr(pairs, "may_help", lambda *_: False)
+    assert_exact(Rig(samplers.auto(chains=3), funnel(), warmup=60), 6, unused=("relabel", "pairs"))
 
 
 def test_the_moves_of_auto_are_exact_with_many_parameters(monkeypatch):
-    # The fit is too good here for blocks to come in by themselves.
-    monkeypatch.setattr(block_fitter, "POOR_ACCEPTANCE", 1.0)
-    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600, unused=("relabel", "neck"))
+    monkeypatch.setattr(pairs, "may_help", lambda *_: True)
+    assert_exact(Rig(samplers.auto(chains=3), many_parameters(0.5), warmup=30), 2, 600, unused=("relabel", "funnel"))
+
+
+@pytest.mark.parametrize("model", [awkward, two_curves])
+def test_a_proposal_has_the_same_bits_whichever_rows_a_rank_holds(model):
+    rig = Rig(samplers.auto(chains=5, surrogate="none"), model(), warmup=60)
+    moves = next(part for _, part in walk(rig.kernel) if isinstance(part, FittedMoves))
+    table, layout = rig.exact(5).table, Layout(5, 5)
+
+    def proposed(rows, scan):
+        (source := Randomness(1)).walkers = layout.walkers
+        source.start_scan(scan)
+        with np.errstate(all="ignore"):
+            return moves.propose(
+                Walkers(rig.target.points(table[rows.start * 5 : rows.stop * 5]), layout, rows, source)
+            ).x
+
+    for scan in range(40):
+        parts = [proposed(range(first, stop), scan) for first, stop in [(0, 2), (2, 3), (3, 5)]]
+        assert np.array_equal(np.concatenate(parts), proposed(range(5), scan), equal_nan=True)
 
 
 def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():

@@ -61,11 +61,11 @@ def test_a_run_that_cannot_move_gives_up():
     assert "never changed" in result.summary()
 
 
-def test_a_warm_up_cut_short_does_not_keep_an_extension_going_for_ever(capsys):
-    ptmpi.sample(model(), output="fit", max_evaluations=2000, **QUIET)
-    result = ptmpi.sample(model(), output="fit", ess=400, max_evaluations=10**6, seed=1)
+def test_a_warm_up_cut_short_does_not_keep_an_extension_going_for_ever():
+    ptmpi.sample(model(), "apt", output="fit", max_evaluations=2000, **QUIET)
+    result = ptmpi.sample(model(), "apt", output="fit", ess=400, max_evaluations=10**6, **QUIET)
     assert result.info.stopped_by == "ess" and not result.converged
-    assert "cut warm-up short" in capsys.readouterr().err
+    assert "Start again with a larger budget" in result.verdict.reasons[0]
 
 
 def test_a_few_walkers_that_arrive_late_fail_the_verdict():

@@ -15,7 +15,7 @@ from ptmpi.analysis.evidence.estimate import Evidence
 from ptmpi.analysis.mixing import Mixing, column_mixing
 from ptmpi.analysis.modes import Mode, find_modes
 from ptmpi.analysis.selection import Selection
-from ptmpi.analysis.verdict import Verdict, judge, measure_mixing
+from ptmpi.analysis.verdict import MIN_ESS, Verdict, judge, measure_mixing
 from ptmpi.model.names import suggestion
 from ptmpi.storage import StoredRun
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, RunInfo, Status, rate
@@ -137,8 +137,10 @@ class Findings:
 
     @cached_property
     def verdict(self) -> Verdict:
-        met = self.info.stopped_by == "ess" and self.selection.is_whole
-        return judge(self.selection, self.mixing, self._default_evidence, self.info.stops.get("ess") if met else None)
+        asked = self.info.stops.get("ess") if self.selection.is_whole else None
+        # A run that did not stop by a small `ess` is held to the usual least.
+        ess = asked if self.info.stopped_by == "ess" else max(asked or 0, MIN_ESS)
+        return judge(self.selection, self.mixing, self._default_evidence, ess)
 
     @property
     def converged(self) -> bool:

@@ -20,6 +20,10 @@ DRAWS_FOR_EDGES = 2**14
 CACHED_VALUES = 2**16
 # How often chance alone may let the spread between replicas lower an effective size.
 SPREAD_FALSE_ALARMS = 0.002
+# The walkers of all replicas are split into at most this many groups, each of which is taken as a series.
+MOST_GROUPS = 128
+# A sum of autocovariances is about as noisy as a variance with one degree of freedom for this many blocks.
+BLOCKS_PER_DEGREE = 8
 # A series that wanders off without bound has an effective size of two to four, however long it runs.
 SETTLED_ESS_PER_REPLICA = 5
 
@@ -73,12 +77,34 @@ def _mixing(pieces: Iterable[np.ndarray], sample: np.ndarray, length: int) -> Mi
     shared = quantiles[1:][quantiles[1:] == quantiles[:-1]]
     edges = np.unique(np.concatenate([quantiles, np.nextafter(shared, -np.inf)]))
     tails = np.searchsorted(edges, quantiles[TAIL_LEVELS])
-    if replicas > 1 or walkers == 1:
-        return _from_counts(np.concatenate([_count(piece, edges, length) for piece in pieces], 1), tails)
-    # With no second replica, only a comparison of the walkers shows that they sit in different places.
-    counts = np.concatenate([_count(piece.swapaxes(0, 1), edges, length) for piece in pieces], 1)
-    together, apart = _from_counts(counts.sum(0, keepdims=True), tails), _from_counts(counts, tails)
-    return apart if apart.ess < together.ess else together
+    size = -(-walkers // max(1, MOST_GROUPS // replicas))
+    whole = walkers // size * size
+    by_group, by_replica = [], []
+    # Walkers start in patterns, which groups of neighbours could balance out.
+    order = np.random.default_rng(0).permutation(walkers) if 1 < size < walkers else slice(None)
+    for piece in (piece[:, order] for piece in pieces):
+        by_group.append(_count(piece[:, :whole].reshape(-1, size, piece.shape[2]), edges, length))
+        by_replica.append(by_group[-1].reshape(replicas, -1, *by_group[-1].shape[1:]).sum(axis=1))
+        if whole < walkers:
+            by_replica[-1] += _count(piece[:, whole:], edges, length)
+    counts = np.concatenate(by_replica, 1)
+    together = _from_counts(counts, tails)
+    if whole == size:
+        return together
+    return _combined(together, _from_counts(np.concatenate(by_group, 1), tails), counts[..., 0].size, replicas)
+
+
+def _combined(together: Mixing, apart: Mixing, blocks: int, replicas: int) -> Mixing:
+    """Groups of walkers give the more precise sizes, and show walkers that sit in different places.
+
+    Whole replicas show walkers that move alike. Their sizes count as far as chance cannot explain them.
+    """
+    chance = chance_ratio(max(1, blocks // BLOCKS_PER_DEGREE), SPREAD_FALSE_ALARMS)
+    pairs = (together.ess_bulk, apart.ess_bulk), (together.ess_tail, apart.ess_tail)
+    bulk, tail = (few if few * chance**2 < many else min(few * chance, many) for few, many in pairs)
+    # With no second replica, R-hat has only the walkers to compare.
+    compared = apart if replicas == 1 and apart.ess < together.ess else together
+    return Mixing(bulk, tail, compared.r_hat, compared.halves)
 
 
 def _count(values: np.ndarray, edges: np.ndarray, length: int) -> np.ndarray:

@@ -104,9 +104,6 @@ def notes(result: Findings) -> list[str]:
         found.append(coverage.ruled_out(search))
     elif info.sampler == "auto":
         found.append("This run kept no record of its search, so no size of mode has been ruled out.")
-    wanted = info.stops.get("ess")
-    if wanted and result.status == "finished" and result.selection.is_whole and result.verdict.ess < wanted:
-        found.append(f"The run ended at its limit on {info.stopped_by}, short of an effective size of {wanted:,.0f}.")
     if constant := [name for name in result.names if isnan(result.mixing[name].ess)]:
         found.append(f"The same in every draw: {', '.join(constant)}.")
     if result.estimates[LOG_LIKELIHOOD].sd < FLAT_NATS and len(constant) < len(result.names):

@@ -11,12 +11,12 @@ import numpy as np
 from ptmpi.analysis.coverage import search_faults
 from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
 from ptmpi.analysis.lost_mass import bordering_rejections, unresolved_rims
-from ptmpi.analysis.mixing import Mixing, column_mixing, drifts
+from ptmpi.analysis.mixing import SETTLED_ESS_PER_REPLICA, Mixing, column_mixing, drifts
 from ptmpi.analysis.selection import Selection
 from ptmpi.estimators.correlation import MIN_SCANS, chance_ratio
 from ptmpi.model.names import named_point
-from ptmpi.storage.info import LOG_LIKELIHOOD
-from ptmpi.storage.search_record import SearchRecord
+from ptmpi.storage.info import LOG_LIKELIHOOD, RunInfo
+from ptmpi.storage.search_record import POOR_ACCEPTANCE, SearchRecord
 
 if TYPE_CHECKING:
     from ptmpi.storage import StoredRun
@@ -72,9 +72,11 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     faults: list[Fault] = []
     search = SearchRecord.read(info.search)
     if info.warmup_cut_short:
-        faults.append(("Warm-up was cut short, so modes may be missing. Start again with a larger budget.", 1.0))
+        # Only `auto` takes warm-up up again.
+        advice = "Raise `max_evaluations` and continue the run." if search else "Start again with a larger budget."
+        faults.append((f"Warm-up was cut short, so modes may be missing. {advice}", 1.0))
     if late := _scans_of_stragglers(selection):
-        advice = f"Leave them out with result.subset(warmup={late}), or start again with a longer `warmup`."
+        advice = f"Leave them out with result.subset(warmup={late})."
         faults.append((f"Some walkers were still far from the posterior when the first draws were kept. {advice}", 1.0))
     warmup_failed = bool(faults)
     varying = {column: measured for column, measured in mixing.items() if not isnan(measured.ess)}
@@ -88,16 +90,18 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     else:
         reached = min((measured.ess for measured in varying.values()), default=float(selection.size))
         faults += _mixing_faults(varying, reached, target)
-        if not search or search.needs_ladder:
+        if reached >= target:
+            faults += _walker_faults(selection, reached)
+        if not search or search.needs_ladder or _only_swaps_weigh_modes(info, search):
             faults += _round_trip_faults(selection)
             faults += _hot_chain_faults(selection)
     if evidence.disagree:
         both = " and ".join(f"{estimate} ({estimate.method})" for estimate in evidence.estimates)
-        advice = "A mode may be missing or misweighted. Run longer, and compare another seed."
+        advice = "A mode may be missing or misweighted. Run about twice as long."
         faults.append((f"Two estimates of the log evidence disagree: {both}. {advice}", DEFAULT_GROWTH))
     if evidence.drifting_share:
         where = f"Walkers have found a mode that warm-up missed. It holds {evidence.drifting_share:.1%} of the draws"
-        faults.append((f"{where}, but its weight has not settled. Run longer, or try another seed.", DEFAULT_GROWTH))
+        faults.append((f"{where}, but its weight has not settled. Run about twice as long.", DEFAULT_GROWTH))
     shortfall = max((growth for _, growth in faults), default=1.0)
     of_model, of_search = _model_faults(selection), search_faults(info)
     reasons = [*of_model, *(reason for reason, _ in faults), *of_search]
@@ -177,11 +181,27 @@ def _mixing_faults(varying: dict[str, Mixing], reached: float, target: float) ->
         faults.append(
             (
                 f"Parts of the run disagree about {worst} (R-hat {varying[worst].r_hat:.3f}). Walkers may be stuck "
-                "in different modes or still drifting: run longer, with more warm-up or hotter chains.",
+                "in different modes or still drifting. Run about twice as long.",
                 1.5,
             )
         )
     return faults
+
+
+def _walker_faults(selection: Selection, reached: float) -> list[Fault]:
+    """Many walkers that each stay where they began have a large effective size, and say nothing of the posterior."""
+    walkers = len(selection.replicas) * selection.shape[1]
+    growth = SETTLED_ESS_PER_REPLICA * walkers / reached
+    if growth <= 1:
+        return []
+    reason = f"The {walkers:,} walkers have not each moved about enough to forget where they began."
+    return [(f"{reason} Run about {max(growth, 1.1):,.1f} times as long.", growth)]
+
+
+def _only_swaps_weigh_modes(info: RunInfo, search: SearchRecord) -> bool:
+    """Whether there are several modes, between which independent draws seldom carry a walker."""
+    accepts, attempts = (counts.get("independent", [0])[0] for counts in (info.move_accepts, info.move_attempts))
+    return search.weighty_modes > 1 and accepts < POOR_ACCEPTANCE * attempts
 
 
 def _limit(measured: Mixing, target: float, columns: int) -> float:
@@ -201,10 +221,15 @@ def _round_trip_faults(selection: Selection) -> list[Fault]:
     without = sum(info.round_trips[replica] == 0 for replica in selection.replicas)
     if not without:
         return []
+    # No length of run helps where a pair of chains never swaps. `auto` adds chains itself, as its budget allows.
+    advice = "Run about twice as long."
+    if not all(info.swap_accepts):
+        is_sized_by_budget = info.search and not info.settings.get("sampler", {}).get("chains")
+        advice = "Give it four times the `max_evaluations`." if is_sized_by_budget else "Start again with more chains."
     return [
         (
             f"In {without} of {len(selection.replicas)} replicas no walker made a round trip between the coldest and "
-            "the hottest chain, so the weights of modes are untested. Run longer, or add chains where swaps are rare.",
+            f"the hottest chain, so the weights of modes are untested. {advice}",
             DEFAULT_GROWTH,
         )
     ]

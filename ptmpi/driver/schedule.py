@@ -1,6 +1,6 @@
 """How long each round of warm-up is, and when warm-up ends. No clock is read, so that runs repeat."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ptmpi.core.parts import Part, Setup, Tuner
@@ -17,6 +17,14 @@ class Round(NamedTuple):
     tuning: bool
 
 
+@dataclass
+class Rounds:
+    # The calls that had been made when the rounds began.
+    earlier: int = 0
+    count: int = 0
+    cut_short: bool = False
+
+
 @dataclass(eq=False)
 class Schedule(Part):
     """Rounds that grow geometrically until the tuners have settled, then a stretch with all tuning frozen."""
@@ -27,10 +35,10 @@ class Schedule(Part):
     least_scans_per_parameter: int = 100
     most_scans: int = 200_000
     frozen_share: float = 0.1
+    state: Rounds = field(init=False, repr=False)
 
     def prepare(self, setup: Setup) -> None:
-        least = self.least_scans + self.least_scans_per_parameter * setup.model.ndim
-        self.state.update(rounds=0, least=least, cut_short=False, before=setup.evaluations())
+        self.state = Rounds(setup.evaluations())
 
     def restart(self, setup: Setup) -> None:
         """Warm-up is taken up again."""
@@ -38,26 +46,26 @@ class Schedule(Part):
 
     @property
     def cut_short(self) -> bool:
-        return self.state.get("cut_short", False)
+        return self.state.cut_short
 
     def next_round(self, setup: Setup, tuners: list[Tuner], scans: int, last_cost: int, warmup: int | None) -> Round:
         """What follows `scans` scans of warm-up, the latest round of which took `last_cost` evaluations."""
-        budget, length = setup.goal.evaluations, round(self.first_round * self.growth ** self.state["rounds"])
+        state, least = self.state, self.least_scans + self.least_scans_per_parameter * setup.model.ndim
+        length = round(self.first_round * self.growth**state.count)
         if warmup is None:
-            long_enough = scans >= self.state["least"]
-            wanted = 0 if long_enough and all(tuner.settled for tuner in tuners) else length
-            adequate = long_enough and all(tuner.adequate for tuner in tuners)
+            wanted = 0 if scans >= least and all(tuner.settled for tuner in tuners) else length
+            adequate = scans >= least and all(tuner.adequate for tuner in tuners)
             frozen = max(1, round(self.frozen_share * scans))
         else:
             frozen = -(-warmup // 10)
             left = warmup - frozen - scans
             wanted, adequate = left if left < 1.5 * length else length, False
+        budget = setup.goal.evaluations - state.earlier
+        tuning_limit = state.earlier + TUNING_SHARE * budget
         # A round much shorter than the last would make the tuning worse.
-        before = self.state["before"]
-        tuned, warm = (before + share * (budget - before) for share in (TUNING_SHARE, WARMUP_SHARE))
-        affordable = tuned - setup.evaluations() > 0.4 * last_cost
-        if wanted > 0 and affordable and (warmup is not None or scans < max(self.most_scans, self.state["least"])):
-            self.state["rounds"] += 1
-            return Round(wanted, tuned, tuning=True)
-        self.state["cut_short"] = wanted > 0 and not adequate
-        return Round(frozen, warm, tuning=False)
+        affordable = tuning_limit - setup.evaluations() > 0.4 * last_cost
+        if wanted > 0 and affordable and (warmup is not None or scans < max(self.most_scans, least)):
+            state.count += 1
+            return Round(wanted, tuning_limit, tuning=True)
+        state.cut_short = wanted > 0 and not adequate
+        return Round(frozen, state.earlier + WARMUP_SHARE * budget, tuning=False)

@@ -12,7 +12,7 @@ DEFAULT_ESS = 4000
 # A run that stops by `ess` alone gives up after this many evaluations, or this many a parameter if that is more.
 EVALUATION_CAP = 20_000_000
 EVALUATION_CAP_PER_PARAMETER = 500_000
-FIRST_CHECK_SCANS = 200
+FIRST_CHECK_SCANS = 64
 # Few looks, each a good way on, leave little chance of stopping on a lucky estimate.
 LEAST_GROWTH, MOST_GROWTH = 1.25, 2.5
 LADDER_METHODS = {"stepping_stone", "thermodynamic"}

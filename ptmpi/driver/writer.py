@@ -62,8 +62,6 @@ class RunWriter:
         cores = f"; BLAS threads a rank: {threads}" if threads else ""
         cores = f"; processes: {options.processes}" if options.processes > 1 else cores
         line = f"{action}: sampler {self._sampler.name}, seed {self._state.seed}{cores}"
-        if self._saved and self._saved.warmup_cut_short:
-            line += "\nIts first budget cut warm-up short, which more draws cannot mend. To start again, overwrite it."
         return line
 
     def closing_line(self, info: RunInfo) -> str:

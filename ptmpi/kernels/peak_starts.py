@@ -24,22 +24,6 @@ class PeakStart(Start):
         return _about_modes(self.peaks, setup, layout) if self.peaks.searched else super().points(setup, layout)
 
 
-@dataclass(eq=False)
-class ScoutedStart(Start):
-    """About the modes, since fits would learn from walkers that are still on their way in, and hold them there.
-
-    In a funnel a peak says little, so walkers take the prior draws that the scouts have already paid for.
-    """
-
-    scouts: ModeSearch
-
-    def points(self, setup: Setup, layout: Layout) -> Points:
-        affordable = 4 * layout.walkers < setup.goal.evaluations - setup.evaluations()
-        if self.scouts.state.diverged or not (len(self.scouts.modes.mean) and affordable):
-            return self.scouts.survey
-        return _about_modes(self.scouts, setup, layout)
-
-
 def _about_modes(scouts: ModeSearch, setup: Setup, layout: Layout) -> Points:
     """Replicas take the modes in turn, so that R-hat shows it if walkers cannot leave them."""
     rng, survey = setup.random.independent("peak start"), scouts.survey

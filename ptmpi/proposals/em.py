@@ -6,8 +6,13 @@ import numpy as np
 
 from ptmpi.proposals.mixture import Components, DenseMixture
 
+# Long tables are taken in pieces that stay in the processor's cache.
 CHUNK_VALUES = 2**16
+# A point has no say in a component that is less responsible for it than this, which saves most of the work.
 LEAST_RESPONSIBILITY = 0.02
+# A component may split if it has this many draws for each parameter.
+DRAWS_TO_SPLIT = 8
+ITERATIONS_AFTER_SPLIT = 5
 
 
 class Draws(NamedTuple):
@@ -104,7 +109,7 @@ def grow(components: Components, train: Draws, held_out: np.ndarray, most: int, 
     responsibility = expect(components, train.z)[1]
     owner = responsibility.argmax(axis=0)
     sizes = np.bincount(owner, minlength=count)
-    parents = np.flatnonzero(sizes >= 8 * (ndim + 2))
+    parents = np.flatnonzero(sizes >= DRAWS_TO_SPLIT * (ndim + 2))
     if count >= most or not len(parents):
         return None
     second = responsibility[parents]
@@ -114,7 +119,7 @@ def grow(components: Components, train: Draws, held_out: np.ndarray, most: int, 
         )
     responsibility[parents] -= second
     anchors = components.joined(components.take(parents))
-    children = refine(maximise(anchors, train, np.vstack([responsibility, second])), train, 5)
+    children = refine(maximise(anchors, train, np.vstack([responsibility, second])), train, ITERATIONS_AFTER_SPLIT)
 
     before, held_responsibility = expect(components, held_out)
     gain = held_responsibility[parents] @ (expect(children, held_out)[0] - before)
@@ -151,7 +156,13 @@ def _far_side(z: np.ndarray, members: np.ndarray, responsibility: np.ndarray, ro
     return side
 
 
-def useful(components: Components, responsibility: np.ndarray) -> np.ndarray:
-    """The components that the points would miss. Few go at once, since each of two twins seems useless."""
-    loss = -np.log(np.maximum(1 - responsibility, 1e-30)).sum(axis=1) - responsibility.shape[1] * components.weight
-    return np.sort(np.argsort(loss)[min(np.count_nonzero(loss < 0.5), len(loss) // 4) :])
+def pruned(components: Components, draws: Draws, most: int) -> Components:
+    """At most `most` components, which the points would miss. Few go at once, for each of two copies seems useless."""
+    responsibility = np.nan_to_num(expect(components, draws.z)[1])
+    mass = responsibility.sum(axis=1)
+    loss = -np.log(np.maximum(1 - responsibility, 1e-30)).sum(axis=1) - mass
+    kept = mass >= min(2, mass.max())
+    kept[np.argsort(np.where(kept, loss, np.inf))[: min(np.count_nonzero(kept & (loss < 0.5)), kept.sum() // 4)]] = (
+        False
+    )
+    return components._replace(weight=mass / mass.sum()).take(np.argsort(-mass * kept)[: min(most, kept.sum())])

@@ -3,27 +3,36 @@
 Bounds are removed by `Unbounded`, and the shape by the sinh-arcsinh map (Jones & Pewsey 2009).
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 
-from ptmpi.transforms import Unbounded
+from ptmpi.transforms import LogJacobian, Unbounded
 
 POWERS, SKEWS = (
     grid.ravel()
     for grid in np.meshgrid([0.15, 0.25, 0.4, 0.55, 0.7, 0.85, 1, 1.25], [-0.9, -0.5, -0.2, 0, 0.2, 0.5, 0.9])
 )
 QUANTILES = 96
-# A coordinate is left alone, which keeps its linear relations, unless mapping it gains this many nats.
-LEAST_GAIN = 0.015
+# A coordinate is left alone, which keeps its linear relations, unless mapping it gains this many nats, and this many
+# over the number of draws, as chance would.
+LEAST_GAIN, CHANCE_GAIN = 0.015, 5
+# The nats that a power or a skew must gain over the plain shape.
+SHAPE_PRICE = 0.003
+# The share of a normal law that lies more than one standard deviation below its mean.
+BELOW_ONE_SD = 0.1587
 
 
-class Margins(NamedTuple):
-    """Stacked by chain, like `Mixture`. Both directions also return log |dz/du|."""
+@dataclass(frozen=True)
+class Margins:
+    """A `Transform`: z = sinh(power asinh((v - centre) / scale) - skew), where v is u without its bounds.
+
+    Arrays are (1, d), or stacked as (chain, 1, d). A coordinate that is not `mapped` stays as it is.
+    """
 
     mapped: np.ndarray
-    boxed: np.ndarray
-    # Infinite where a coordinate is not `boxed`.
+    # Infinite where a coordinate keeps its bounds.
     low: np.ndarray
     high: np.ndarray
     centre: np.ndarray
@@ -33,8 +42,8 @@ class Margins(NamedTuple):
 
     @classmethod
     def straight(cls, ndim: int) -> "Margins":
-        no, zero, one = np.zeros((1, ndim), bool), np.zeros((1, ndim)), np.ones((1, ndim))
-        return cls(no, no, zero - np.inf, zero + np.inf, zero, one, one, zero)
+        zero, one = np.zeros((1, ndim)), np.ones((1, ndim))
+        return cls(zero > 0, zero - np.inf, zero + np.inf, zero, one, one, zero)
 
     @classmethod
     def unboxing(
@@ -42,23 +51,71 @@ class Margins(NamedTuple):
     ) -> "Margins":
         """Makes a flat law between the bounds a normal one with this centre and spread."""
         low, high, one = np.where(boxed, low, -np.inf), np.where(boxed, high, np.inf), np.ones(len(boxed))
-        return cls(*(values[None] for values in (boxed, boxed, low, high, -centre / spread, 1 / spread, one, 0 * one)))
+        return cls(*(values[None] for values in (boxed, low, high, -centre / spread, 1 / spread, one, 0 * one)))
 
-    def forward(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        v, unboxing = Unbounded(self.low, self.high).forward(u) if self.boxed.any() else (u, 0.0)
-        y = (v - self.centre) / self.scale
-        z = np.sinh(self.power * np.arcsinh(y) - self.skew)
-        return np.where(self.mapped, z, u), unboxing + self._log_jacobian(y, z)
+    @classmethod
+    def shaping(cls, power: np.ndarray, skew: np.ndarray) -> "Margins":
+        return replace(cls.straight(len(power)), mapped=power[None] > 0, power=power[None], skew=skew[None])
 
-    def backward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        y = np.sinh((np.arcsinh(z) + self.skew) / self.power)
-        v = np.where(self.mapped, y * self.scale + self.centre, z)
-        u, unboxing = Unbounded(self.low, self.high).backward(v) if self.boxed.any() else (v, 0.0)
-        return u, unboxing + self._log_jacobian(y, z)
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        return [getattr(self, each.name) for each in fields(self)]
 
-    def _log_jacobian(self, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-        shaping = np.log((1 + z * z) / (1 + y * y)) / 2 + np.log(self.power / self.scale)
-        return np.where(self.mapped, shaping, 0).sum(axis=-1)
+    @property
+    def boxed(self) -> np.ndarray:
+        return np.isfinite(self.low) | np.isfinite(self.high)
+
+    def forward(self, u: np.ndarray) -> tuple[np.ndarray, LogJacobian]:
+        if not len(self._columns):
+            return u, 0.0
+        centre, scale, power, skew = self._shapes
+        v, unboxing = self._unbounded.forward(self._take(u))
+        z, log_slopes = _sinh_arcsinh((v - centre) / scale, power, skew)
+        return self._put(u, z), unboxing + self._log_factor + log_slopes
+
+    def backward(self, z: np.ndarray) -> tuple[np.ndarray, LogJacobian]:
+        if not len(self._columns):
+            return z, 0.0
+        centre, scale, power, skew = self._shapes
+        y, log_slopes = _sinh_arcsinh(self._take(z), 1 / power, -skew / power)
+        u, unboxing = self._unbounded.backward(y * scale + centre)
+        return self._put(z, u), unboxing + self._log_factor - log_slopes
+
+    @cached_property
+    def _columns(self) -> np.ndarray:
+        return np.flatnonzero(self.mapped.reshape(-1, self.mapped.shape[-1]).any(axis=0))
+
+    @cached_property
+    def _shapes(self) -> list[np.ndarray]:
+        plain = (self.centre, 0), (self.scale, 1), (self.power, 1), (self.skew, 0)
+        return [self._take(np.where(self.mapped, values, otherwise)) for values, otherwise in plain]
+
+    @cached_property
+    def _unbounded(self) -> Unbounded:
+        return Unbounded(self._take(self.low), self._take(self.high))
+
+    @cached_property
+    def _log_factor(self) -> np.ndarray:
+        _, scale, power, _ = self._shapes
+        return np.log(power / scale).sum(axis=-1)
+
+    def _take(self, values: np.ndarray) -> np.ndarray:
+        return values.take(self._columns, axis=-1)
+
+    def _put(self, whole: np.ndarray, part: np.ndarray) -> np.ndarray:
+        if self.mapped.all():
+            return part
+        result = whole.copy()
+        result[..., self._columns] = np.where(self._take(self.mapped), part, self._take(whole))
+        return result
+
+
+def _sinh_arcsinh(y: np.ndarray, power: np.ndarray, skew: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """sinh(power asinh(y) - skew), and the sum of the logs of its slopes over the power. exp and log are quicker."""
+    root = np.sqrt(1 + y * y)
+    rising = np.exp(np.log(np.abs(y) + root) * np.copysign(power, y) - skew)
+    falling = 1 / rising
+    return (rising - falling) / 2, np.einsum("...j->...", np.log((rising + falling) / (2 * root)))
 
 
 def fit_margins(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> Margins:
@@ -71,18 +128,17 @@ def fit_margins(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> Margins:
 
     # Each shape is placed to match the points at one standard deviation either side.
     below, above = (np.sinh((np.arcsinh(side) + SKEWS) / POWERS)[:, None] for side in (-1, 1))
-    lower, upper = v[round(0.1587 * QUANTILES - 0.5)], v[round(0.8413 * QUANTILES - 0.5)]
+    lower, upper = v[round(BELOW_ONE_SD * QUANTILES - 0.5)], v[round((1 - BELOW_ONE_SD) * QUANTILES - 0.5)]
     scale = (upper - lower) / (above - below)
     centre = lower - below * scale
     y = (v[:, None] - centre) / scale
     square = np.sinh(POWERS[:, None] * np.arcsinh(y) - SKEWS[:, None]) ** 2
     fit = (np.log((1 + square) / (1 + y * y)) - square).mean(axis=0) / 2 + np.log(POWERS[:, None] / scale)
-    # The plain shape wins near ties.
-    fit = np.fmax(fit, -np.inf) - 0.003 * ((POWERS != 1) * 1.0 + (SKEWS != 0))[:, None]
+    fit = np.fmax(fit, -np.inf) - SHAPE_PRICE * ((POWERS != 1) * 1.0 + (SKEWS != 0))[:, None]
     best, columns = fit.argmax(axis=0), np.arange(u.shape[1])
     gain = fit[best, columns] - np.log(unbounded.derivatives(v)[0] * np.ones(v.shape)).mean(axis=0)
-    mapped = gain + np.log(spread) + 0.5 > LEAST_GAIN + 5 / len(u)
+    mapped = gain + np.log(spread) + 0.5 > LEAST_GAIN + CHANCE_GAIN / len(u)
     boxed &= mapped
     low, high = np.where(boxed, low, -np.inf), np.where(boxed, high, np.inf)
-    fields = mapped, boxed, low, high, centre[best, columns], scale[best, columns], POWERS[best], SKEWS[best]
-    return Margins(*(values[None] for values in fields))
+    chosen = mapped, low, high, centre[best, columns], scale[best, columns], POWERS[best], SKEWS[best]
+    return Margins(*(values[None] for values in chosen))

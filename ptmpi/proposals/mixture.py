@@ -1,9 +1,9 @@
 """Mixtures of Student-t components, stacked so that one call serves a row of walkers for each chain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import lgamma, log, pi
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -46,14 +46,22 @@ def _log_constant(dof: float, ndim: int) -> float:
     return lgamma((dof + ndim) / 2) - lgamma(dof / 2) - ndim / 2 * log(dof * pi)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Mixture:
     """The first axis is the chain, and meets the row axis of points shaped (row, replica, d)."""
 
-    dof: np.ndarray
-    cumulative_weight: np.ndarray
+    dof: float
+    weight: np.ndarray
     mean: np.ndarray
     log_peak: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return self.mean.shape[1]
+
+    def of_chains(self, chains: slice) -> Self:
+        """Fields of three axes or more are those that are stacked."""
+        return replace(self, **{name: values[chains] for name, values in vars(self).items() if np.ndim(values) > 2})
 
     def distances(self, z: np.ndarray) -> np.ndarray:
         """The squared Mahalanobis distance to each component."""
@@ -65,21 +73,22 @@ class Mixture:
 
     def log_terms(self, distances: np.ndarray) -> np.ndarray:
         """Each component's log weight plus log density."""
-        dof = float(self.dof[0])
-        terms = distances * (1 / dof)
+        terms = distances * (1 / self.dof)
         terms += 1
         np.log(terms, out=terms)
-        terms *= -(dof + self.mean.shape[2]) / 2
+        terms *= -(self.dof + self.mean.shape[2]) / 2
         terms += self.log_peak
         return terms
 
     def log_density(self, z: np.ndarray) -> np.ndarray:
-        return log_sum_exp(self.log_terms(self.distances(z)))
+        return self.log_density_at(self.distances(z))
 
-    def drawn(self, uniform: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """A draw for each walker, from a uniform number and white Student-t noise."""
-        component = choose(self.cumulative_weight, uniform)
-        return self.mean_of(component) + self.coloured(noise, component)
+    def log_density_at(self, distances: np.ndarray) -> np.ndarray:
+        return log_sum_exp(self.log_terms(distances))
+
+    def with_tails(self, dof: float) -> Self:
+        ndim = self.mean.shape[2]
+        return replace(self, dof=dof, log_peak=self.log_peak + _log_constant(dof, ndim) - _log_constant(self.dof, ndim))
 
     def mean_of(self, component: np.ndarray) -> np.ndarray:
         return _of_component(self.mean, component)
@@ -89,7 +98,7 @@ def _of_component(values: np.ndarray, component: np.ndarray) -> np.ndarray:
     return values[np.arange(len(values))[:, None], component]
 
 
-@dataclass
+@dataclass(frozen=True)
 class DenseMixture(Mixture):
     centre: np.ndarray
     root: np.ndarray
@@ -110,8 +119,7 @@ class DenseMixture(Mixture):
         whiten = np.ascontiguousarray(whiten.transpose(0, 2, 3, 1)).reshape(chains, ndim + 1, ndim * count)
         log_volume = np.linalg.slogdet(root / scale)[1] + np.log(scale).sum(axis=(2, 3))
         log_peak = np.log(weight) + _log_constant(dof, ndim) - log_volume
-        cumulative = weight.cumsum(axis=1)[:, None]
-        return cls(np.full(chains, float(dof)), cumulative, mean, log_peak[:, None], centre, root, whiten)
+        return cls(float(dof), weight[:, None], mean, log_peak[:, None], centre, root, whiten)
 
     def distances(self, z: np.ndarray) -> np.ndarray:
         rows, replicas, ndim = z.shape
@@ -123,13 +131,13 @@ class DenseMixture(Mixture):
     def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
         count, ndim = self.mean.shape[1:]
         # Whichever is less work: to fetch each walker's root, or to apply every root to whole rows.
-        if count > ndim:
+        if count > ndim or noise.shape[1] == 1:
             return (noise[..., None, :] @ _of_component(self.root, component))[..., 0, :]
         every = noise[:, None] @ self.root
         return every[np.arange(len(noise))[:, None], component, np.arange(noise.shape[1])]
 
 
-@dataclass
+@dataclass(frozen=True)
 class AlignedMixture(Mixture):
     """Components whose axes all chains share. `along` and `width` are their centres and widths along those axes."""
 
@@ -141,15 +149,12 @@ class AlignedMixture(Mixture):
     centre: np.ndarray
     spread: np.ndarray
 
-    @staticmethod
-    def arrays(weight: np.ndarray, along: np.ndarray, width: np.ndarray, dof: float, **shared: np.ndarray) -> dict:
-        """The fields that are stacked by chain."""
-        chains, _, ndim = along.shape
+    @classmethod
+    def of(cls, weight: np.ndarray, along: np.ndarray, width: np.ndarray, dof: float, **shared: np.ndarray) -> Self:
         weight = weight / weight.sum(axis=1, keepdims=True)
         mean = off_axes(along, shared["axes"]) * shared["spread"] + shared["centre"]
-        log_peak = np.log(weight) + _log_constant(dof, ndim) - np.log(width * shared["spread"]).sum(axis=2)
-        common = Mixture(np.full(chains, dof), weight.cumsum(axis=1)[:, None], mean.copy(), log_peak[:, None])
-        return vars(common) | {"along": along, "width": width}
+        log_peak = np.log(weight) + _log_constant(dof, along.shape[2]) - np.log(width * shared["spread"]).sum(axis=2)
+        return cls(dof, weight[:, None], mean, log_peak[:, None], along, width, **shared)
 
     def distances(self, z: np.ndarray) -> np.ndarray:
         along = onto_axes((z - self.centre) / self.spread, self.axes)

@@ -1,31 +1,53 @@
-"""The moves of `auto`. In a scan, the cold walkers all make one kind of move, and so do the hot ones."""
+"""The moves of `auto`. In a scan the cold walkers all make one of them, and the hot ones another."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ptmpi.core.points import Walkers
-from ptmpi.core.saved import rebuilt
 from ptmpi.kernels.base import take_turns
-from ptmpi.kernels.chart import Chart
 from ptmpi.kernels.metropolis import Offer, Proposal
 from ptmpi.model import Model
 from ptmpi.model.names import mask_of
-from ptmpi.proposals.bend import Bend
-from ptmpi.proposals.blocks import UNIFORMS, Blocks, paired, unpaired
-from ptmpi.proposals.margins import Margins
-from ptmpi.proposals.mixture import AlignedMixture, DenseMixture, Mixture, choose, log_sum_exp
-from ptmpi.proposals.warp import Warp
+from ptmpi.proposals.density import Density
+from ptmpi.proposals.histograms import UNIFORMS, Histograms, paired, unpaired
+from ptmpi.proposals.mixture import choose, log_sum_exp
+from ptmpi.search.funnels import Funnel
 from ptmpi.storage.info import PRIOR_MOVE
+from ptmpi.transforms import Reparameterisation
 
-INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, BLOCKS, DIFFERENCE, SCOUTED, RELABEL, NECK, PRIOR = range(9)
-GROUPS = {"cold": slice(1), "hot": slice(1, None)}
+INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, PAIRS, DIFFERENCE, RELABEL, FUNNEL, PRIOR = range(8)
+NAMES = ("independent", "Crank-Nicolson", "random walk", "pairs", "differential evolution", "relabel", "funnel")
+# Steps that must work however wrong the fit is have sizes from e to e^-4 times the tuned one, mostly near the top.
+LOG_SIZE_RANGE = 5
+# Shares of differential evolution's steps: a whole difference, which can carry a walker between modes; and a step
+# on the prior's scale, which can leave the span of the earlier draws.
+WHOLE_DIFFERENCES, PRIOR_STEPS = 0.2, 0.1
+# The best size of a step on a normal posterior in one dimension (Gelman, Roberts & Gilks 1996).
+BEST_STEP = 2.38
 
 
-def of_chains(arrays: dict[str, Any], chains: slice) -> dict[str, Any]:
-    """Some chains' part of arrays, or of dicts of arrays, that are stacked by chain."""
-    return {name: of_chains(item, chains) if isinstance(item, dict) else item[chains] for name, item in arrays.items()}
+@dataclass
+class Tuning:
+    """All that the moves need. Arrays have an entry for each chain, unless they are said to be shared."""
+
+    # Stacked by chain; and the cold chain's own, if it has one.
+    densities: Density
+    cold_density: Density | None
+    # The shares of the scans for each move: for the cold chain, and for the hot ones together.
+    shares: np.ndarray
+    # The size of the Crank-Nicolson step and of the random walk's, and the share of the pairs that is redrawn.
+    sizes: np.ndarray
+    earlier_draws: np.ndarray
+    histograms: Histograms | None
+    # Shared.
+    pairs: np.ndarray | None
+    relabellings: np.ndarray
+    funnels: list[Funnel]
+    prior_spread: np.ndarray
 
 
 class Step(NamedTuple):
@@ -36,36 +58,70 @@ class Step(NamedTuple):
     there: np.ndarray | float = 0.0
 
 
-class FittedMoves(Proposal):
-    """`state` holds a dict for the cold chain and one for the hot chains, as `FitTuner` makes them."""
+class _Recent:
+    """A density's log at the two arrays of positions that it last met: a walker stands at one of them, or was swapped.
 
-    moves = (
-        *("independent", "Crank-Nicolson", "random walk", "blocks"),
-        *("difference", "scouted", "relabel", "neck", PRIOR_MOVE),
-    )
+    Whole rows are computed, so that a value has the same bits whether or not it was remembered.
+    """
+
+    def __init__(self, density: Density, space: Reparameterisation) -> None:
+        self.density, self._space = density, space
+        self._known: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def at_walkers(self, x: np.ndarray) -> np.ndarray:
+        values = np.full(x.shape[:2], np.nan)
+        for positions, known in self._known:
+            if positions.shape == x.shape:
+                np.copyto(values, known, where=(positions == x).all(axis=-1))
+        rows = np.isnan(values).any(axis=1)
+        if rows.any():
+            values[rows] = self._computed(x[rows])
+        self._known = [(x.copy(), values)]
+        return values
+
+    def at_offers(self, x: np.ndarray) -> np.ndarray:
+        self._known.append((x, values := self._computed(x)))
+        return values
+
+    def _computed(self, x: np.ndarray) -> np.ndarray:
+        u, log_jacobian = self._space.forward(x, self.density.cut)
+        return self.density.log_density(u) + log_jacobian
+
+
+class FittedMoves(Proposal):
+    moves = (*NAMES, PRIOR_MOVE)
     weighs_draws = True
+    state: Tuning
 
     def __init__(self, groups: Sequence[Sequence[str]] = ()) -> None:
         self._group_names = groups
 
     def bind(self, model: Model) -> None:
-        self.model, self.chart = model, Chart(model)
+        self.model, self.space = model, Reparameterisation(model)
+        self._recent: _Recent | None = None
         self.groups = np.array([mask_of(group, model.names, "groups") for group in self._group_names])
+
+    def recent(self, density: Density) -> _Recent:
+        """Only the cold chain's own density is costly enough to remember."""
+        if density is not self.state.cold_density:
+            return _Recent(density, self.space)
+        if self._recent is None or self._recent.density is not density:
+            self._recent = _Recent(density, self.space)
+        return self._recent
 
     def propose(self, walkers: Walkers) -> Offer:
         x, log_ratio = np.empty(walkers.x.shape), np.empty(len(walkers))
         moves, log_densities = np.empty(len(walkers), int), None
         cold = len(walkers.cold)
-        for name, group, rows in (("cold", walkers.cold, slice(cold)), ("hot", walkers.hot, slice(cold, None))):
+        for hot, (group, rows) in enumerate([(walkers.cold, slice(cold)), (walkers.hot, slice(cold, None))]):
             if not len(group):
                 continue
-            state = self.state[name]
-            moves[rows] = move = take_turns(state["weights"], group.random.source.scan)
-            step = MOVES[move](_Group(self, group, state))
+            moves[rows] = move = take_turns(self.state.shares[hot], group.random.source.scan)
+            step = MOVES[move](_Group(self, group))
             x[rows], log_ratio[rows] = step.x.reshape(group.x.shape), np.ravel(step.here - step.there)
-            if name == "cold" and move == INDEPENDENT:
+            if not hot and move == INDEPENDENT:
                 log_densities = np.full((len(walkers), 2), np.nan)
-                # NaN marks a point that the warp cannot reach: one that is never proposed, or has no posterior.
+                # NaN marks an offer that no position stands for, which has no posterior.
                 log_densities[rows] = np.fmax(np.column_stack([np.ravel(step.here), np.ravel(step.there)]), -1e300)
         if walkers.rows.stop == walkers.layout.rows:
             hottest = slice(-walkers.layout.replicas, None)
@@ -75,153 +131,108 @@ class FittedMoves(Proposal):
 
 
 class _Group:
-    """The cold or the hot walkers of a rank, with their chains' part of the fit, for one scan."""
+    """The cold or the hot walkers of a rank, for one scan. Arrays are (row, replica, ...)."""
 
-    def __init__(self, proposal: FittedMoves, walkers: Walkers, state: dict[str, Any]) -> None:
-        self.proposal, self.walkers, self.state, self.random = proposal, walkers, state, walkers.random
-        self.chains = slice(max(walkers.chain[0] - 1, 0), max(walkers.chain[-1], 1))
+    def __init__(self, proposal: FittedMoves, walkers: Walkers) -> None:
+        self.walkers, self.tuning, self.space, self.groups = walkers, proposal.state, proposal.space, proposal.groups
+        self.recent, self.wrap = proposal.recent, proposal.model.wrap
+        self.chains = slice(int(walkers.chain[0]), int(walkers.chain[-1]) + 1)
         self.x, self.ndim = walkers.by_row(walkers.x), walkers.ndim
-        self.cut = state["cut"][self.chains]
 
-    def mixture(self, arrays: dict[str, Any]) -> Mixture:
-        frames, mine = self.proposal.state.get("frames"), of_chains(arrays, self.chains)
-        return rebuilt(AlignedMixture, mine | frames) if frames else rebuilt(DenseMixture, mine)
+    @property
+    def density(self) -> Density:
+        own = self.tuning.cold_density if self.chains.start == 0 else None
+        return own or self.tuning.densities.of_chains(self.chains)
 
-    def fit(self, island: dict[str, Any] | None = None) -> tuple[Mixture, Warp]:
-        state = island or self.state
-        margins, bend = of_chains(state["margins"], self.chains), of_chains(state["bend"], self.chains)
-        warp = Warp(rebuilt(Margins, margins) if margins else None, rebuilt(Bend, bend) if bend else None)
-        return self.mixture(state["mixture"]), warp
+    def size(self, move: int) -> np.ndarray:
+        return self.tuning.sizes[self.chains, move - CRANK_NICOLSON, None]
 
     def uniform(self, purpose: str, *shape: int) -> np.ndarray:
-        return self.walkers.by_row(self.random.uniform(purpose, *shape))
+        return self.walkers.by_row(self.walkers.random.uniform(purpose, *shape))
 
     def noise(self) -> np.ndarray:
-        return self.walkers.by_row(self.random.normal("noise", self.ndim))
+        return self.walkers.by_row(self.walkers.random.normal("noise", self.ndim))
 
     def chi_square(self, dof: float) -> np.ndarray:
-        return self.walkers.by_row(self.random.chi_square("tail", dof))
+        return self.walkers.by_row(self.walkers.random.chi_square(f"tail {dof}", dof))
 
-    def student_noise(self, mixture: Mixture) -> np.ndarray:
-        dof = float(mixture.dof[0])
-        return self.noise() * np.sqrt(dof / self.chi_square(dof))[..., None]
-
-    def forward(self, warp: Warp) -> tuple[np.ndarray, np.ndarray | float]:
-        u, log_jacobian = self.proposal.chart.forward(self.x, self.cut)
-        z, warping = warp.forward(u)
-        return z, log_jacobian + warping
-
-    def backward(self, z: np.ndarray, warp: Warp) -> tuple[np.ndarray, np.ndarray | float]:
-        u, warping = warp.backward(z)
-        x, log_jacobian = self.proposal.chart.backward(u, self.cut)
-        return x, log_jacobian + warping
-
-
-def _draw_afresh(group: _Group, mixture: Mixture, warp: Warp) -> Step:
-    z, here = group.forward(warp)
-    new = mixture.drawn(group.uniform("component"), group.student_noise(mixture))
-    x, there = group.backward(new, warp)
-    return Step(x, here + mixture.log_density(z), there + mixture.log_density(new))
-
-
-def _draw_from_islands(group: _Group) -> Step:
-    """From one of the islands or the whole fit. Any of them could have offered either point, so all count."""
-    chart, islands, weights = group.proposal.chart, group.state["islands"], group.state["island_weights"]
-    fits = [*(group.fit(islands[str(k)]) for k in range(len(islands))), group.fit()]
-    u, here = chart.forward(group.x, group.cut)
-    chance, noise = group.uniform("choices", 2), group.student_noise(fits[0][0])
-    offers = [warp.backward(mixture.drawn(chance[..., 0], noise))[0] for mixture, warp in fits]
-    new = np.choose(choose(weights.cumsum(), chance[..., 1])[..., None], offers)
-
-    both, terms = np.concatenate([u, new], axis=1), []
-    for (mixture, warp), weight in zip(fits, weights, strict=True):
-        z, log_jacobian = warp.forward(both)
-        terms.append(np.fmax(np.log(weight) + mixture.log_density(z) + log_jacobian, -np.inf))
-    at_old, at_new = np.split(log_sum_exp(np.stack(terms, axis=-1)), 2, axis=1)
-    x, there = chart.backward(new, group.cut)
-    return Step(x, here + at_old, there + at_new)
+    def size_factor(self) -> np.ndarray:
+        return np.exp(1 - LOG_SIZE_RANGE * self.uniform("size") ** 2)
 
 
 def _independent(group: _Group) -> Step:
-    return _draw_from_islands(group) if "islands" in group.state else _draw_afresh(group, *group.fit())
-
-
-def _scouted(group: _Group) -> Step:
-    """A draw from the scouts' modes, which keeps open the way to any mode that the fit has dropped."""
-    return _draw_afresh(group, group.mixture(group.state["scouted"]), Warp())
+    density = group.density
+    new = density.draw(group.uniform("term"), group.noise(), cache(group.chi_square))
+    x = group.wrap(group.space.backward(new, density.cut)[0].reshape(-1, group.ndim)).reshape(new.shape)
+    recent = group.recent(density)
+    return Step(x, recent.at_walkers(group.x), recent.at_offers(x))
 
 
 def _crank_nicolson(group: _Group) -> Step:
-    """A step that is reversible for the mixture: the component and its t scale are drawn given the point."""
-    mixture, warp = group.fit()
-    dof, (z, here) = float(mixture.dof[0]), group.forward(warp)
-    distances = mixture.distances(z)
-    terms = mixture.log_terms(distances)
-    density, chance = log_sum_exp(terms), group.uniform("choices", 2)
-    component = choose(np.exp(terms - density[..., None]).cumsum(axis=-1), chance[..., 0])
-    distance = np.take_along_axis(distances, component[..., None], -1)[..., 0]
-    scale = np.sqrt((dof + distance) / group.chi_square(dof + group.ndim))
-
-    size = np.minimum(group.state["crank_step"][group.chains, None] * np.exp(chance[..., 1] - 0.5), 1)
-    mean, noise = mixture.mean_of(component), group.noise() * (size * scale)[..., None]
-    new = mean + np.sqrt(1 - size**2)[..., None] * (z - mean) + mixture.coloured(noise, component)
-    x, there = group.backward(new, warp)
-    return Step(x, here + density, there + mixture.log_density(new))
+    density = group.density
+    u, here = group.space.forward(group.x, density.cut)
+    located, size = density.locate(u), np.minimum(group.size(CRANK_NICOLSON) * np.exp(group.uniform("size") - 0.5), 1)
+    new = density.crank_nicolson(located, size, group.uniform("term"), group.noise(), cache(group.chi_square))
+    x, there = group.space.backward(new, density.cut)
+    return Step(x, here + log_sum_exp(located.log_terms), there + density.log_density(new))
 
 
 def _random_walk(group: _Group) -> Step:
-    """Symmetric steps over a wide spread of sizes, which work however wrong the fit is."""
-    mixture, warp = group.fit()
-    (z, here), chance = group.forward(warp), group.uniform("choices", 2)
-    component = choose(mixture.cumulative_weight, chance[..., 0])
-    size = group.state["walk_step"][group.chains, None] * np.exp(1 - 5 * chance[..., 1] ** 2)
-    x, there = group.backward(z + mixture.coloured(group.noise() * size[..., None], component), warp)
-    return Step(x, here, there)
+    """Symmetric steps, shaped like one of the heaviest part's components, in that part's coordinates."""
+    density = group.density
+    transport, mixture = density.parts[0].transport, density.parts[0].mixture
+    u, here = group.space.forward(group.x, density.cut)
+    z, mapped_here = transport.forward(u)
+    component = choose(mixture.weight.cumsum(axis=-1), group.uniform("term"))
+    size = group.size(RANDOM_WALK) * group.size_factor()
+    new, mapped_there = transport.backward(z + mixture.coloured(group.noise() * size[..., None], component))
+    x, there = group.space.backward(new, density.cut)
+    return Step(x, here + mapped_here, there + mapped_there)
 
 
-def _blocks(group: _Group) -> Step:
-    chart, pairs = group.proposal.chart, group.proposal.state["pairs"]
-    (u, here), order = chart.forward(group.x), group.uniform("subset", len(pairs))
-    chosen = order <= np.maximum(group.state["block_share"][group.chains, None, None], order.min(-1, keepdims=True))
-    new, log_ratio = rebuilt(Blocks, of_chains(group.state["blocks"], group.chains)).redrawn(
-        paired(u, pairs), chosen, group.uniform("cell", len(pairs), UNIFORMS)
-    )
-    x, there = chart.backward(unpaired(new, pairs, group.ndim))
+def _pairs(group: _Group) -> Step:
+    pairs, histograms = group.tuning.pairs, group.tuning.histograms
+    assert pairs is not None and histograms is not None
+    (u, here), order = group.space.forward(group.x), group.uniform("subset", len(pairs))
+    chosen = order <= np.maximum(group.size(PAIRS)[..., None], order.min(-1, keepdims=True))
+    own = Histograms(*(values[group.chains] for values in histograms))
+    new, log_ratio = own.redrawn(paired(u, pairs), chosen, group.uniform("cell", len(pairs), UNIFORMS))
+    x, there = group.space.backward(unpaired(new, pairs, group.ndim))
     return Step(x, here + log_ratio, there)
 
 
 def _difference(group: _Group) -> Step:
     """Some parameters move by the difference of two earlier draws (ter Braak & Vrugt 2008). It needs no fit."""
-    archive, groups, ndim = group.state["archive"][group.chains], group.proposal.groups, group.ndim
-    chance, order = group.uniform("choices", 6), group.uniform("subset", ndim)
-    chain, picks = np.arange(len(archive))[:, None], (chance[..., :2] * archive.shape[1]).astype(int)
-    step = archive[chain, picks[..., 0]] - archive[chain, picks[..., 1]]
+    earlier, groups, ndim = group.tuning.earlier_draws[group.chains], group.groups, group.ndim
+    chance, order = group.uniform("choices", 5), group.uniform("subset", ndim)
+    chain, picks = np.arange(len(earlier))[:, None], (chance[..., :2] * earlier.shape[1]).astype(int)
+    step = earlier[chain, picks[..., 0]] - earlier[chain, picks[..., 1]]
 
-    # Subsets run from one parameter to all, evenly in the log of their size.
-    moved = order <= np.maximum(np.exp(-np.log(ndim) * (1.2 * chance[..., 2:3] - 0.2)), order.min(-1, keepdims=True))
+    # Subsets run from one parameter to all, evenly in the log of their size. Half are the user's groups, if any.
+    moved = order <= np.maximum(2 * (2.0 * ndim) ** -chance[..., 2:3], order.min(-1, keepdims=True))
     if len(groups):
         pick = (2 * len(groups) * chance[..., 3]).astype(int)
         moved = np.where((pick < len(groups))[..., None], groups[pick % len(groups)], moved)
-    kind, spread = chance[..., 4:5], np.exp(0.7 - 5 * chance[..., 5:6] ** 2)
-    # A whole difference can carry a walker between modes; a step on the prior's scale can leave the archive's span.
-    step *= np.where(kind < 0.2, 1, spread * 1.7 / np.sqrt(moved.sum(axis=-1, keepdims=True)))
-    step = np.where(kind > 0.9, group.noise() * spread**3 * group.proposal.state["prior_spread"] / 4, step)
+    kind, factor = chance[..., 4:], group.size_factor()[..., None] / np.e
+    step *= np.where(
+        kind < WHOLE_DIFFERENCES, 1, 2 * factor * BEST_STEP / np.sqrt(2 * moved.sum(axis=-1, keepdims=True))
+    )
+    step = np.where(kind > 1 - PRIOR_STEPS, group.noise() * factor**3 * group.tuning.prior_spread, step)
     return Step(group.x + step * moved)
 
 
 def _relabel(group: _Group) -> Step:
-    table = group.proposal.state["relabellings"]
+    table = group.tuning.relabellings
     return Step(np.take_along_axis(group.x, table[(group.uniform("choices") * len(table)).astype(int)], axis=-1))
 
 
-def _neck(group: _Group) -> Step:
-    necks, chart = group.proposal.state["necks"], group.proposal.chart
-    neck = necks[group.random.shared("neck").integers(len(necks))]
-    u, here = chart.forward(group.x)
-    rise = group.walkers.by_row(group.random.normal("rise")) * np.exp(1.2 - 3 * group.uniform("choices") ** 2)
-    new, log_jacobian = neck.moved(u, rise)
-    x, there = chart.backward(new)
+def _funnel(group: _Group) -> Step:
+    funnels, random = group.tuning.funnels, group.walkers.random
+    funnel = funnels[random.shared("funnel").integers(len(funnels))]
+    u, here = group.space.forward(group.x)
+    new, log_jacobian = funnel.moved(u, group.walkers.by_row(random.normal("rise")) * group.size_factor())
+    x, there = group.space.backward(new)
     return Step(x, here + log_jacobian, there)
 
 
-MOVES = (_independent, _crank_nicolson, _random_walk, _blocks, _difference, _scouted, _relabel, _neck)
+MOVES = (_independent, _crank_nicolson, _random_walk, _pairs, _difference, _relabel, _funnel)

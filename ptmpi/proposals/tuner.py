@@ -1,129 +1,152 @@
-"""Refits each chain's proposal after a round, and shares the scans out among the moves."""
+"""Gives the moves each chain's proposal after a round, sizes their steps, and shares the scans out among them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from ptmpi.core.parts import RoundReport, Setup, State, Tuner
+from ptmpi.core.parts import RoundReport, Setup, Tuner
 from ptmpi.errors import InputError
 from ptmpi.model import Model
-from ptmpi.proposals.aligned_fitter import AlignedFitter
-from ptmpi.proposals.block_fitter import BlockFitter
-from ptmpi.proposals.dense_fitter import DenseFitter
+from ptmpi.proposals import pairs
+from ptmpi.proposals.adaptation import Adaptation
+from ptmpi.proposals.aligned import fit_aligned
+from ptmpi.proposals.archive import some_draws
+from ptmpi.proposals.density import Density, Fit
+from ptmpi.proposals.histograms import Histograms
+from ptmpi.proposals.hot import laplace_fits, refitted, stacked
 from ptmpi.proposals.moves import (
-    BLOCKS,
+    BEST_STEP,
     CRANK_NICOLSON,
     DIFFERENCE,
-    GROUPS,
+    FUNNEL,
     INDEPENDENT,
-    NECK,
+    NAMES,
+    PAIRS,
     RANDOM_WALK,
+    RELABEL,
     FittedMoves,
-    of_chains,
+    Tuning,
 )
-from ptmpi.proposals.pooling import some_draws
-from ptmpi.search import ModeSearch
 from ptmpi.search.symmetry import relabellings
 from ptmpi.tempering.starts import nearest_chains
 
-# Past the first size, no chain has the draws or the memory for a covariance of its own.
-MOST_DENSE_PARAMETERS = 128
+# The fit holds d by d matrices.
 MOST_PARAMETERS = 3000
-ARCHIVE_SIZE = 64
-# Shares of the scans for the moves up to "scouted": at first, and the least, whatever a move seems to be worth.
-FIRST_WEIGHTS = np.array([0.5, 0.25, 0.2, 0.0, 0.05, 0.0])
-LEAST_WEIGHTS = np.array([0.06, 0.025, 0.02, 0.02, 0.02, 0.015])
-RELABEL_WEIGHT, NECK_WEIGHT = 0.02, 0.15
-# The moves that have a size: its name, its limit, and the power by which it follows the acceptance rate.
-SIZES = (
-    (CRANK_NICOLSON, "crank_step", 0.8, 0.7),
-    (RANDOM_WALK, "walk_step", 3.0, 0.7),
-    (BLOCKS, "block_share", 0.8, 1.3),
-)
+# For differential evolution, from each chain.
+EARLIER_DRAWS = 64
+# The least share of the scans for a move that applies: while its acceptance rate is being measured, and afterwards.
+TRIAL_SHARE, LEAST_SHARE = 0.06, 0.015
+# Steps are sized for this acceptance rate, which a move is taken to have until it is measured.
 STEP_ACCEPTANCE = 0.3
+# Larger Crank-Nicolson steps, or shares of the pairs, would be all but independent draws.
+LARGEST_STEP = 0.8
+# Steps along a funnel reach depths that no acceptance rate shows, so they keep this share while they are accepted.
+FUNNEL_SHARE = 0.15
 
 
-class FitTuner(Tuner):
-    def __init__(self, proposal: FittedMoves, scouts: ModeSearch) -> None:
-        self.proposal, self.scouts = proposal, scouts
-        self.fitters = DenseFitter(scouts), AlignedFitter(scouts)
-        self.block_fitter = BlockFitter()
+@dataclass
+class Fits:
+    """By chain."""
+
+    # The latest acceptance rate of each move.
+    rates: np.ndarray
+    hot: list[Fit] = field(default_factory=list)
+    pair_draws: list[np.ndarray] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class MoveTuner(Tuner):
+    moves: FittedMoves
+    adaptation: Adaptation
+    state: Fits = field(init=False)
 
     def bind(self, model: Model) -> None:
         if model.ndim > MOST_PARAMETERS:
             raise InputError(
                 f"the auto sampler takes up to {MOST_PARAMETERS:,} parameters, and the model has {model.ndim:,}"
             )
-        self._fitter = self.fitters[model.ndim > MOST_DENSE_PARAMETERS]
 
     def prepare(self, setup: Setup) -> None:
-        """Until there are draws, the scouts' modes are the fit."""
-        chains, root = len(setup.betas), np.sqrt(setup.model.ndim)
-        self.state.update(crank_step=np.full(chains, min(0.7, 2 / root)), walk_step=np.full(chains, 2 / root))
-        self.state["block_share"] = np.full(chains, min(0.5, 4 / setup.model.ndim))
-        archives, weights = (
-            np.tile(setup.prior_draws[:ARCHIVE_SIZE], (chains, 1, 1)),
-            np.tile(FIRST_WEIGHTS, (chains, 1)),
-        )
-        self._install(setup, self._fitter.first_fit(setup), {"archive": archives}, weights)
+        chains, ndim, adaptation = len(setup.betas), setup.model.ndim, self.adaptation
+        self.state = Fits(np.full((chains, len(NAMES)), STEP_ACCEPTANCE))
+        if adaptation.is_dense:
+            self.state.hot = laplace_fits(adaptation.search.modes, setup.betas, self.moves.space)
+        sizes = np.minimum([2 / np.sqrt(ndim), 2 / np.sqrt(ndim), 4 / ndim], LARGEST_STEP)
+        self._install(setup, np.tile(sizes, (chains, 1)), np.tile(setup.prior_draws[:EARLIER_DRAWS], (chains, 1, 1)))
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
+        state, adaptation, space = self.state, self.adaptation, self.moves.space
         # The chain at β = 0 makes none of these moves, so it has nothing to hand on.
-        old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("fit")
-        rates = np.array([report.acceptance[move] for move in self.proposal.moves])[:, old]
-        blocks = self.block_fitter.refit(report, old, rates[INDEPENDENT], rng)
-        table = relabellings(self.scouts.symmetries, rng)
-        report = _relabelled(report, table, rng) if len(table) else report
-        fit = self._fitter.refit(report, setup, old, rates[INDEPENDENT], rng)
-        fit |= {"relabellings": table, "necks": self.scouts.funnels}
+        old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("moves")
+        measured = np.array([report.acceptance[name] for name in NAMES]).T[old]
+        state.rates = np.where(np.isnan(measured), state.rates[old], measured)
+        if adaptation.is_dense:
+            chains = adaptation.state.archive.chains
+            assert chains is not None
+            state.hot = refitted([state.hot[chain] for chain in old], adaptation.search.modes, chains, setup, space)
 
-        by_chain: State = {"archive": np.array([some_draws(report, chain, ARCHIVE_SIZE, rng) for chain in old])}
-        if blocks:
-            fit["pairs"], by_chain["blocks"] = blocks
-        self.state = {name: self.state[name][old] for _, name, *_ in SIZES}
-        weights = self._weights(rates, setup, fit)
-        for move, name, most, power in SIZES:
-            factor = np.clip(np.nan_to_num(rates[move], nan=STEP_ACCEPTANCE) / STEP_ACCEPTANCE, 0.2, 2) ** power
-            self.state[name] = np.minimum(self.state[name] * factor, most)
-        # The move redraws one pair at the least, so a far smaller share would only be slow to recover.
-        self.state["block_share"] = np.maximum(self.state["block_share"], 1 / setup.model.ndim)
-        self._install(setup, fit, by_chain, weights)
+        factor = np.nan_to_num(measured[:, CRANK_NICOLSON : PAIRS + 1] / STEP_ACCEPTANCE, nan=1).clip(1 / 3, 2)
+        # The pairs move redraws one pair at the least, so a far smaller share would only be slow to recover.
+        limits = [0, 0, 1 / setup.model.ndim], [LARGEST_STEP, BEST_STEP, LARGEST_STEP]
+        sizes = np.clip(self.moves.state.sizes[old] * factor ** [0.7, 0.7, 1.3], *limits)
+        earlier = np.array([some_draws(report, chain, EARLIER_DRAWS, rng) for chain in old])
+        if pairs.may_help(state.rates[0, INDEPENDENT], setup.model.ndim):
+            draws = pairs.remembered_draws(report, state.pair_draws, space, rng)
+            state.pair_draws = [draws[chain] for chain in old]
+            self._install(setup, sizes, earlier, *pairs.fit_pairs(draws, report.swap_probability, old, space))
+        else:
+            state.pair_draws = []
+            self._install(setup, sizes, earlier)
 
     def after_tuning(self, setup: Setup) -> None:
-        # Its draws would only weigh on every checkpoint.
-        self.block_fitter.state = {}
+        self.moves.state.shares = self._shares(self.moves.state, LEAST_SHARE)
+        # These would only weigh on every checkpoint.
+        self.state.pair_draws, self.adaptation.state.archive.chains = [], None
 
-    def _weights(self, rates: np.ndarray, setup: Setup, fit: State) -> np.ndarray:
-        """By chain and move. Scans go mostly to the move that promises most effective draws."""
-        ndim, known = setup.model.ndim, np.nan_to_num(rates, nan=0.15)
-        worth = np.zeros((len(setup.betas), len(LEAST_WEIGHTS)))
-        # Only fresh draws, of all parameters or of blocks, pass between modes, so they count for twice their rate.
-        worth[:, INDEPENDENT] = (
-            2 * known[INDEPENDENT] / (2 - known[INDEPENDENT]) * (known[INDEPENDENT] > 0.002 * ndim**0.5)
+    def _install(
+        self,
+        setup: Setup,
+        sizes: np.ndarray,
+        earlier: np.ndarray,
+        pairs: np.ndarray | None = None,
+        histograms: Histograms | None = None,
+    ) -> None:
+        search, learned, rng = self.adaptation.search, self.adaptation.state, setup.random.independent("install")
+        if learned.fit is None:
+            densities, cold = (
+                fit_aligned(search.modes, learned.archive.chains, setup.betas, self.moves.space, rng),
+                None,
+            )
+        else:
+            densities, cold = stacked(self.state.hot), Density.of(learned.fit.terms, learned.fit.cut)
+        orders, funnels = relabellings(search.symmetries, rng), list(search.funnels)
+        tuning = Tuning(
+            densities, cold, np.empty(0), sizes, earlier, histograms, pairs, orders, funnels, setup.prior_spread
         )
-        worth[:, CRANK_NICOLSON] = known[CRANK_NICOLSON] * (1 - np.sqrt(1 - self.state["crank_step"] ** 2)) / 2
-        worth[:, RANDOM_WALK] = worth[:, DIFFERENCE] = known[RANDOM_WALK] * 0.4 / ndim
-        worth[:, BLOCKS] = known[BLOCKS] * np.maximum(self.state["block_share"], 2 / ndim) * ("pairs" in fit)
-        claims = worth**2 + 1e-300
-        weights = LEAST_WEIGHTS + (1 - LEAST_WEIGHTS.sum()) * claims / claims.sum(axis=1, keepdims=True)
-        weights[:, BLOCKS] *= "pairs" in fit
-        # A neck keeps its share only while the cold chain accepts its moves.
-        neck = (
-            NECK_WEIGHT
-            * bool(fit["necks"])
-            * np.where(setup.betas == 1, 1, 0.3)
-            * (0.1 if rates[NECK, 0] < 0.03 else 1)
+        tuning.shares = self._shares(tuning, TRIAL_SHARE)
+        self.moves.state = tuning
+
+    def _shares(self, tuning: Tuning, least: float) -> np.ndarray:
+        """Beyond the least, scans go by the square of each move's effective draws for a call.
+
+        That is its acceptance rate times its mean squared jump, as a share of an independent draw's.
+        """
+        rates, (step, _, redrawn), ndim = self.state.rates, tuning.sizes.T, len(tuning.prior_spread)
+        jump = np.zeros(rates.shape)
+        # A low rate also means walkers that stick for long.
+        jump[:, INDEPENDENT] = np.sqrt(rates[:, INDEPENDENT])
+        jump[:, CRANK_NICOLSON] = (1 - np.sqrt(1 - step**2)) / 2
+        jump[:, RANDOM_WALK] = jump[:, DIFFERENCE] = 1 / (2 * ndim + 4)
+        jump[:, PAIRS] = np.maximum(redrawn, 2 / ndim) / 2
+        applies = np.ones(len(NAMES))
+        applies[[PAIRS, RELABEL, FUNNEL]] = (
+            tuning.pairs is not None,
+            len(tuning.relabellings) > 0,
+            len(tuning.funnels) > 0,
         )
-        return np.column_stack([weights, np.full(len(weights), RELABEL_WEIGHT * bool(len(fit["relabellings"]))), neck])
-
-    def _install(self, setup: Setup, fit: State, by_chain: State, weights: np.ndarray) -> None:
-        for name, chains in GROUPS.items():
-            fit[name] |= of_chains(by_chain | self.state, chains) | {"weights": weights[chains].mean(axis=0)}
-        self.proposal.state = fit | {"prior_spread": setup.prior_spread}
-
-
-def _relabelled(report: RoundReport, table: np.ndarray, rng: np.random.Generator) -> RoundReport:
-    """A relabelled draw is as good as the draw, and teaches the fit that twin modes weigh the same."""
-    history = report.history[np.arange(len(report.history))]
-    history.x[:] = np.take_along_axis(history.x, table[rng.integers(len(table), size=history.x.shape[:2])], axis=2)
-    return replace(report, history=history)
+        claims = ((rates * jump) ** 2 + 1e-300) * applies
+        floor = np.tile(least * applies, (len(rates), 1))
+        floor[:, INDEPENDENT] = TRIAL_SHARE
+        floor[:, FUNNEL] += applies[FUNNEL] * FUNNEL_SHARE * np.minimum(rates[:, FUNNEL] / TRIAL_SHARE, 1)
+        shares = floor + (1 - floor.sum(axis=1, keepdims=True)) * claims / claims.sum(axis=1, keepdims=True)
+        return np.array([shares[0], shares[1:].mean(axis=0)])

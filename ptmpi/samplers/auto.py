@@ -9,21 +9,33 @@ from ptmpi.core.parts import Setup
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.schedule import Schedule
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.kernels.peak_starts import ScoutedStart
-from ptmpi.proposals.moves import INDEPENDENT, FittedMoves
-from ptmpi.proposals.tuner import FitTuner
+from ptmpi.proposals.adaptation import Adaptation
+from ptmpi.proposals.moves import FittedMoves
+from ptmpi.proposals.start import ArchiveStart
+from ptmpi.proposals.tuner import MoveTuner
 from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.registry import SamplerOptions, named
 from ptmpi.search import ModeSearch
-from ptmpi.tempering.pacing import Pacing
-from ptmpi.tempering.spacing import LadderTuner, PriorLadder
+from ptmpi.tempering.effort import Effort
+from ptmpi.tempering.reviewer import Reviewer
+from ptmpi.tempering.spacing import PriorLadder
 from ptmpi.validation import Count
+
+# In scans. Rounds need only space the ladder and test the fit, unless importance sampling fails.
+FIRST_ROUND, ROUND_GROWTH = 8, 1.4
+# Of warm-up's scans. It makes the last stretch one or two correlation times long, for added walkers to part.
+FROZEN_SHARE = 0.06
+# Rows of twice the replicas are quicker, but only a run this long on a ladder this short gives each scans enough.
+LONG_RUN, FEW_PARAMETERS = 500_000, 16
 
 
 def _replicas(setup: Setup) -> int:
-    """More replicas make larger batches, but only a long run on a short ladder gives each of them scans enough."""
     goal = setup.goal
-    return 8 if min(goal.evaluations, 10 * goal.ess, 10 * goal.draws) >= 500_000 and setup.model.ndim <= 16 else 4
+    return (
+        8
+        if min(goal.evaluations, 10 * goal.ess, 10 * goal.draws) >= LONG_RUN and setup.model.ndim <= FEW_PARAMETERS
+        else 4
+    )
 
 
 class AutoOptions(SamplerOptions):
@@ -36,17 +48,17 @@ class AutoOptions(SamplerOptions):
 
 @named(AutoOptions)
 def auto(options: AutoOptions) -> Sampler:
-    """A search for modes, a self-spacing ladder down to the prior, fitted proposals and many cold walkers."""
-    scouts, moves = ModeSearch(local=options.search == "local"), FittedMoves(options.groups)
-    ladder = PriorLadder(lambda: scouts.survey.log_likelihood, options.chains)
-    pacing = Pacing(ladder, moves.moves[INDEPENDENT], lambda: scouts.settled)
+    """A search for modes, a fitted proposal, many cold walkers, and a self-spacing ladder down to the prior."""
+    search, moves = ModeSearch(local=options.search == "local"), FittedMoves(options.groups)
+    adaptation, ladder = Adaptation(search), PriorLadder(search, options.chains)
+    effort = Effort(ladder, adaptation)
     return Sampler(
         Metropolis(moves),
         ladder,
-        start=ScoutedStart(scouts),
-        search=scouts,
-        tuners=(LadderTuner(ladder), FitTuner(moves, scouts), pacing),
-        schedule=Schedule(first_round=12, growth=1.4, least_scans=0, least_scans_per_parameter=0, frozen_share=0.03),
-        adjustments=(partial(with_trajectories, scouts, moves.moves[INDEPENDENT]),),
+        start=ArchiveStart(adaptation),
+        search=adaptation,
+        tuners=(effort, Reviewer(effort, adaptation), MoveTuner(moves, adaptation)),
+        schedule=Schedule(FIRST_ROUND, ROUND_GROWTH, 0, 0, frozen_share=FROZEN_SHARE),
+        adjustments=(partial(with_trajectories, search, "independent"),),
         default_replicas=_replicas,
     )

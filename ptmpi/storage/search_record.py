@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+# Below this acceptance rate, independent draws cannot weigh the modes that were found, and the ladder must.
+POOR_ACCEPTANCE = 0.1
+
 
 @dataclass(frozen=True)
 class ProvisionalMode:

@@ -1,30 +1,29 @@
 """A ladder from the posterior to the prior that sizes and spaces itself (Syed et al. 2021)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ptmpi.core.parts import RoundReport, Setup, Tuner
+from ptmpi.core.parts import RoundReport, Setup
+from ptmpi.estimators.bridge import log_normalisers
+from ptmpi.search import ModeSearch
 from ptmpi.tempering.ladders import Ladder, LadderState
 
-CHAINS_PER_BARRIER = 1.7
+# Neighbours refuse this share of their swaps. Round trips cost least at a half, and scarcely more at this.
+REJECTION = 0.62
 MOST_CHAINS = 400
 # The barrier of a normal posterior grows by this, times sqrt(d), for each factor of e in β.
 NORMAL_BARRIER = 0.4
-# A run of fewer scans than this has no time to settle and to make round trips.
-LEAST_SCANS = 600
+# The first round has at most this many chains, and one for each `CALLS_PER_FIRST_CHAIN` of the budget.
+MOST_FIRST_CHAINS, CALLS_PER_FIRST_CHAIN = 32, 3000
+# In each replica. They only test the fit.
+FIRST_COLD_WALKERS = 4
+# What one replica's estimate of a step in the log evidence may vary by, for a pair that always swaps.
+STEP_VARIANCE = 0.06
 
 
-def affordable_rows(setup: Setup, row_cost: float) -> float:
-    """The most rows of walkers that leave the run enough scans within its budget."""
-    return setup.goal.evaluations / (row_cost * LEAST_SCANS)
-
-
-def _affordable_chains(wanted: float, setup: Setup, row_cost: float) -> float:
-    """A ladder that the budget cannot carry makes no round trips anyway, so it leaves most of it to the cold chain."""
-    rows = affordable_rows(setup, row_cost)
-    return min(wanted, MOST_CHAINS) if wanted <= max(8, 0.6 * rows) else max(6, rows / 4)
+def chains_needed(barrier: float) -> float:
+    return barrier / REJECTION + 1.5
 
 
 def _departure(prior_log_likelihood: np.ndarray, most_beta: float) -> tuple[np.ndarray, np.ndarray]:
@@ -36,64 +35,60 @@ def _departure(prior_log_likelihood: np.ndarray, most_beta: float) -> tuple[np.n
     return grid, np.maximum.accumulate(np.abs(weight / weight.mean(axis=1, keepdims=True) - 1).mean(axis=1) / 2)
 
 
-def respaced(betas: np.ndarray, rejection: np.ndarray, chains: int, prior_log_likelihood: np.ndarray) -> np.ndarray:
-    """β at equal steps of the barrier, which is the running sum of the pairs' rejection rates."""
+def respaced(
+    betas: np.ndarray, rejection: np.ndarray, chains: int, prior_log_likelihood: np.ndarray, most_step: float = np.inf
+) -> np.ndarray:
+    """β at equal steps of the barrier, which is the running sum of the pairs' rejection rates.
+
+    If steps of `most_step` do not reach the prior, the last one is a leap.
+    """
     rejection = rejection + 1e-6
     barrier = np.concatenate([[0], rejection.cumsum()])
     # The last gap is endless in log β, so the prior's draws must say where within it the barrier lies.
     grid, distance = _departure(prior_log_likelihood, betas[-2])
     within = barrier[-1] - rejection[-1] * (distance + 1e-12 * np.exp(grid - grid[-1])) / (distance[-1] + 1e-12)
     knots = np.concatenate([barrier[:-2], within[::-1]]), np.concatenate([np.log(betas[:-2]), grid[::-1]])
-    inner = np.exp(np.interp(np.linspace(0, barrier[-1], chains)[1:-1], *knots))
+    inner = np.exp(np.interp(np.arange(1, chains - 1) * min(barrier[-1] / (chains - 1), most_step), *knots))
     return np.concatenate([[1], np.unique(inner[inner < 1])[::-1], [0]])
+
+
+def replicas_agree(report: RoundReport) -> bool:
+    """On the log evidence, as stepping stones give it. They do not while hot walkers still sink."""
+    if report.layout.replicas < 2:
+        return True
+    levels = report.history.log_likelihood[:, report.layout.ladder()]
+    by_replica = [log_normalisers(report.betas, each.T)[-1] for each in levels.transpose(2, 0, 1)]
+    # A step is the less certain the less its two chains overlap.
+    allowed = (STEP_VARIANCE / np.fmax(report.swap_probability, 0.05) ** 2).sum()
+    return bool(np.var(by_replica, ddof=1) < allowed)
 
 
 @dataclass(eq=False)
 class PriorLadder(Ladder):
-    """Starts geometric, down to the β at which the likelihood of prior draws begins to tell."""
+    """Starts geometric, down to the β at which the likelihood of prior draws begins to tell. `chains` is the user's."""
 
-    prior_log_likelihood: Callable[[], np.ndarray]
+    search: ModeSearch
     chains: int | None = None
 
     def prepare(self, setup: Setup) -> None:
-        grid, distance = _departure(self.prior_log_likelihood(), 1.0)
-        log_least, root = min(np.interp(0.4, distance, grid), -1), np.sqrt(setup.model.ndim)
-        guess = min(3 - CHAINS_PER_BARRIER * NORMAL_BARRIER * root * log_least, 10 + 4 * root)
-        chains = self.chains or int(min(guess, max(6, affordable_rows(setup, 8))))
-        betas = np.append(np.exp(np.linspace(0, log_least, chains - 1)), 0)
-        self.state = LadderState(betas, max(1, chains // 2))
+        grid, distance = _departure(self.search.survey.log_likelihood, 1.0)
+        log_least = min(np.interp(REJECTION / 2, distance, grid), -1)
+        slope = NORMAL_BARRIER * np.sqrt(setup.model.ndim)
+        needed = min(chains_needed(REJECTION - slope * log_least), 10 * slope + 4, MOST_FIRST_CHAINS)
+        affordable = max(2, (setup.goal.evaluations - setup.evaluations()) / CALLS_PER_FIRST_CHAIN)
+        chains = self.chains or int(min(needed, affordable))
+        if affordable < needed and not self.chains:
+            log_least = max(log_least, -(chains - 2) * REJECTION / slope)
+        self.state = LadderState(np.append(np.exp(np.linspace(0, log_least, chains - 1)), 0), FIRST_COLD_WALKERS)
 
-
-@dataclass(eq=False)
-class LadderTuner(Tuner):
-    ladder: PriorLadder
-
-    def prepare(self, setup: Setup) -> None:
-        self.state.update(barrier=0.0, steady=False, connected=False, limited=False)
-
-    def after_round(self, report: RoundReport, setup: Setup) -> None:
-        rejection = 1 - np.nan_to_num(report.swap_probability, nan=0.5)
-        barrier, chains = float(rejection.sum()), report.layout.chains
-        needed = CHAINS_PER_BARRIER * barrier + 2
-        # Rejection rates saturate, so a ladder once cut down would not show that it needs more than it can have.
-        wanted = chains if self.state["limited"] else _affordable_chains(needed, setup, report.row_cost)
-        self.state["limited"] = limited = bool(self.state["limited"] or wanted < needed)
-        if self.ladder.chains is None and abs(wanted - chains) > 0.6 + 0.03 * chains:
+    def respace(self, report: RoundReport, rejection: np.ndarray, affordable: float) -> None:
+        """A ladder that the budget cannot carry keeps its coldest chains, which show the fit the posterior's tails."""
+        chains, needed = report.layout.chains, chains_needed(rejection.sum())
+        # Rejection rates saturate, so a gap that nothing crosses may be of any width.
+        needed += np.count_nonzero(rejection > (3 + REJECTION) / 4)
+        wanted = max(2, min(needed, affordable, MOST_CHAINS))
+        if self.chains is None and abs(wanted - chains) > 0.6:
             chains = round(wanted)
         prior = report.history.log_likelihood[:, report.layout.of_chain(report.layout.chains - 1)].ravel()[-1000:]
-        self.ladder.state.betas = respaced(report.betas, rejection, chains, prior)
-        steady = abs(barrier - self.state["barrier"]) < 0.3 + 0.08 * barrier
-        # Where the number of chains is given, high rejection rates cannot be helped.
-        fixed = limited or self.ladder.chains is not None
-        even = rejection.max() < max(0.85, rejection.mean() + 0.1 * fixed)
-        self.state.update(
-            barrier=barrier, steady=bool(steady and even), connected=bool(fixed or rejection.max() < 0.95)
-        )
-
-    @property
-    def settled(self) -> bool:
-        return self.state["steady"]
-
-    @property
-    def adequate(self) -> bool:
-        return self.state["connected"]
+        most_step = REJECTION if self.chains is None and wanted < needed else np.inf
+        self.state.betas = respaced(report.betas, rejection, chains, prior, most_step)

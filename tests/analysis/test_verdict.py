@@ -60,6 +60,14 @@ def test_a_replica_in_another_mode_or_of_another_width():
         assert_refused(run_of(x, 0.0), "x1")
 
 
+def test_many_walkers_that_stay_where_they_began():
+    """Every replica has as many in each mode, so their averages agree and do not drift."""
+    x = normal(1, 4, 500, 64)
+    x[:, :, ::2] += 8
+    assert_refused(run_of(x, 0.0), "where they began")
+    assert assess(run_of(normal(1, 4, 500, 64), 0.0)).converged
+
+
 def test_drift():
     assert_refused(run_of(normal(1, 1, 1, 20_000) + np.linspace(0, 1, 20_000)), "disagree")
 
@@ -78,8 +86,9 @@ def test_shortfall_is_the_growth_needed():
 def test_the_target_of_an_ess_stop_is_the_result_s_too():
     assert not Result(tempered(0, stopped_by="ess", stops={"ess": 1e6})[0]).converged
     capped = Result(tempered(0, stopped_by="max_evaluations", stops={"ess": 1e6})[0])
-    assert capped.converged
-    assert "short of an effective size of 1,000,000" in capped.summary()
+    assert not capped.converged
+    assert "1,000,000 are needed" in capped.summary()
+    assert capped.subset(warmup=1).converged
 
 
 def test_warmup():

@@ -46,8 +46,8 @@ def default_evidence(selection: Selection) -> DefaultEvidence:
         return DefaultEvidence(None, reason=reason)
 
     trips = selection.info.round_trips
-    if len(found) > 1 and trips and not any(trips):
-        # Until a walker has crossed it, nothing shows that the ladder has settled. The verdict says so.
+    if len(found) > 1 and sum(trips) < len(trips):
+        # Until each replica has had a walker cross it, on average, nothing shows that the ladder has settled.
         found = found[1:]
     best, *others = sorted(found, key=lambda estimate: estimate.error or 0.0)
     disagree = False

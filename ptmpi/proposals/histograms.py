@@ -18,7 +18,7 @@ STRIPS = 8
 UNIFORMS = 5
 
 
-class Blocks(NamedTuple):
+class Histograms(NamedTuple):
     """Stacked by chain, like `Mixture`, and then by pair."""
 
     # By (side, edge); by cell; and by (side, bin, strip), the chance within the bin.
@@ -78,7 +78,9 @@ def unpaired(values: np.ndarray, pairs: np.ndarray, ndim: int) -> np.ndarray:
     return values.reshape(*values.shape[:-2], -1).take(np.argsort(pairs.ravel())[:ndim], axis=-1)
 
 
-def fit_blocks(u: np.ndarray, first_half: np.ndarray, pairs: np.ndarray, low: np.ndarray, high: np.ndarray) -> Blocks:
+def fit_histograms(
+    u: np.ndarray, first_half: np.ndarray, pairs: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> Histograms:
     """For one chain. Bins are cut at quantiles, and the outer ones reach a little past the draws."""
     ordered = np.sort(u, axis=0)
     edges = ordered[(LEVELS * (len(u) - 1)).round().astype(int)]
@@ -101,7 +103,7 @@ def fit_blocks(u: np.ndarray, first_half: np.ndarray, pairs: np.ndarray, low: np
     strip_chance = _shares(strips, first_half, even, doubt=3)
     # The column of zeros never takes the value drawn for it, so that value must have no say in the ratio.
     strip_chance[pairs == u.shape[1]] = 1 / STRIPS
-    return Blocks(edges, _shares(cells, first_half, product), strip_chance)
+    return Histograms(edges, _shares(cells, first_half, product), strip_chance)
 
 
 def _shares(cells: np.ndarray, first_half: np.ndarray, plain: np.ndarray, doubt: int = 1) -> np.ndarray:

@@ -1,93 +1,78 @@
-"""Proposals for many parameters: all chains share the axes of the scouts' modes, and learn only widths along them."""
+"""Proposals for many parameters: all chains share the axes of the search's modes, and learn only widths along them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from ptmpi.core.parts import Part, RoundReport, Setup, State
-from ptmpi.kernels.chart import Chart
-from ptmpi.model import Model
+from ptmpi.proposals.archive import FOLDS, ChainDraws, flattened, resample
+from ptmpi.proposals.density import Density, Part
+from ptmpi.proposals.em import working_dof
 from ptmpi.proposals.margins import Margins
 from ptmpi.proposals.mixture import AlignedMixture, off_axes, onto_axes
-from ptmpi.proposals.moves import GROUPS
-from ptmpi.proposals.pooling import FOLDS, Pool, resample
-from ptmpi.proposals.warp import Warp
-from ptmpi.search import ModeSearch
+from ptmpi.proposals.transport import stacked_margins
 from ptmpi.search.modes import Modes
+from ptmpi.transforms import Reparameterisation
 
+# Each mode's axes are a d by d matrix.
 MOST_MODES = 4
 LEAST_WEIGHT = 0.01
-MOST_DRAWS = 4000
+# Draws for a chain's fit: the most, and the least to which weights are evened out.
+MOST_DRAWS, LEAST_DRAWS = 4000, 30
+# A mode meets a bound that is within this many of its standard deviations.
+REACH = 3.5
 # A component's weight, and its centre and widths along its own axes, in units of the prior's spread.
 Shapes = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-@dataclass(eq=False)
-class AlignedFitter(Part):
-    """There is a component for each mode, and a last one along the parameters' own axes."""
-
-    scouts: ModeSearch
-
-    def bind(self, model: Model) -> None:
-        self._chart = Chart(model)
-
-    def first_fit(self, setup: Setup) -> State:
-        frames = _Frames(self.scouts.modes, self._chart)
-        margins, scouted, starts = zip(*map(frames.tempered, setup.betas), strict=True)
-        return frames.stacked(margins, starts, scouted)
-
-    def refit(
-        self, report: RoundReport, setup: Setup, old: np.ndarray, acceptance: np.ndarray, rng: np.random.Generator
-    ) -> State:
-        frames, pool = _Frames(self.scouts.modes, self._chart), Pool(report, MOST_DRAWS, MOST_DRAWS // 8)
-        margins, scouted, starts = zip(*map(frames.tempered, setup.betas), strict=True)
-        fitted = []
-        for beta, unboxing, start in zip(setup.betas, margins, starts, strict=True):
-            chosen = resample(pool.log_weights(beta), pool.fold, MOST_DRAWS, 30, rng)
-            along = frames.along(unboxing.forward(self._chart.forward(pool.points.x[chosen], frames.cut)[0])[0])
-            finite = np.isfinite(along).all(axis=(1, 2))
-            fitted.append(_fitted(start, along[finite], pool.fold[chosen][finite] < FOLDS // 2))
-        return frames.stacked(margins, fitted, scouted)
+def fit_aligned(
+    modes: Modes, chains: ChainDraws | None, betas: np.ndarray, space: Reparameterisation, rng: np.random.Generator
+) -> Density:
+    """For all chains. There is a component for each mode, and a last one along the parameters' own axes."""
+    frames = _Frames(modes, space)
+    margins, shapes = zip(*map(frames.tempered, betas), strict=True)
+    if chains is None:
+        return frames.stacked(margins, shapes)
+    points, fitted = chains.points, []
+    for log_weight, unboxing, start in zip(chains.log_weights(betas), margins, shapes, strict=True):
+        chosen = resample(flattened(log_weight, LEAST_DRAWS), points.fold, MOST_DRAWS, rng, copies=1)
+        along = frames.along(unboxing.forward(space.forward(points.x[chosen], frames.cut)[0])[0])
+        finite = np.isfinite(along).all(axis=(1, 2))
+        fitted.append(_fitted(start, along[finite], points.fold[chosen][finite] < FOLDS // 2))
+    return frames.stacked(margins, fitted)
 
 
 class _Frames:
     """The axes of each component, side by side."""
 
-    def __init__(self, modes: Modes, chart: Chart) -> None:
+    def __init__(self, modes: Modes, space: Reparameterisation) -> None:
         self.modes = modes = modes.heaviest(1.0, MOST_MODES)
         self.centre, self.spread, self.ndim = modes.prior_centre, modes.prior_spread, len(modes.prior_centre)
-        self.cut = chart.quiet_cut(np.vstack([modes.mean, self.centre]))
-        chart.unroll(modes.mean, self.cut)
-        self.low, self.high = chart.bounds(self.cut)
+        self.cut = space.quiet_cut(np.vstack([modes.mean, self.centre]))
+        space.unroll(modes.mean, self.cut)
+        self.low, self.high = space.bounds(self.cut)
         self.axes = np.ascontiguousarray(modes.axes.swapaxes(0, 1).reshape(self.ndim, -1))
         self._squares = self.axes**2
 
     def along(self, z: np.ndarray) -> np.ndarray:
         return onto_axes((z - self.centre) / self.spread, self.axes)
 
-    def tempered(self, beta: float) -> tuple[Margins, Shapes, Shapes]:
-        """A map that removes the bounds which the modes meet at β, and their shapes before it and after."""
+    def tempered(self, beta: float) -> tuple[Margins, Shapes]:
+        """A map that removes the bounds which the modes meet at β, and their shapes after it."""
         weight, centre, width = self.modes.along_axes(beta)
         weight = np.append(weight, LEAST_WEIGHT)
         centre, width = np.vstack([centre, np.zeros(self.ndim)]), np.vstack([width, np.ones(self.ndim)])
         mean, top = off_axes(centre[None], self.axes)[0] * self.spread + self.centre, weight.argmax()
-        reach = 3.5 * np.sqrt(off_axes(width[None] ** 2, self._squares)[0, top]) * self.spread
+        reach = REACH * np.sqrt(off_axes(width[None] ** 2, self._squares)[0, top]) * self.spread
         boxed = np.isfinite(self.high - self.low) & (np.minimum(mean[top] - self.low, self.high - mean[top]) < reach)
         margins = Margins.unboxing(boxed, self.low, self.high, self.centre, self.spread)
         moved = np.einsum("kkj->kj", self.along(margins.forward(mean)[0]))
-        return margins, (weight, centre, width), (weight, np.where(np.isfinite(moved), moved, centre), width)
+        return margins, (weight, np.where(np.isfinite(moved), moved, centre), width)
 
-    def stacked(self, margins: Sequence[Margins], fitted: Sequence[Shapes], scouted: Sequence[Shapes]) -> State:
-        frames = {"axes": self.axes, "centre": self.centre, "spread": self.spread}
-        state: State = {"frames": frames}
-        for name, chains in GROUPS.items():
-            state[name] = Warp.stack([Warp(each if each.mapped.any() else None) for each in margins[chains]], self.ndim)
-            state[name]["cut"] = np.tile(self.cut, (len(fitted[chains]), 1, 1))
-            for kind, shapes in (("mixture", fitted), ("scouted", scouted)):
-                weight, along, width = (np.array(values) for values in zip(*shapes[chains], strict=True))
-                state[name][kind] = AlignedMixture.arrays(weight, along, width, 3.0 * self.ndim, **frames)
-        return state
+    def stacked(self, margins: Sequence[Margins], shapes: Sequence[Shapes]) -> Density:
+        weight, along, width = (np.array(values) for values in zip(*shapes, strict=True))
+        shared = {"axes": self.axes, "centre": self.centre, "spread": self.spread}
+        mixture = AlignedMixture.of(weight, along, width, working_dof(self.ndim), **shared)
+        return Density((Part(stacked_margins(margins), mixture, 1.0),), np.tile(self.cut, (len(shapes), 1, 1)))
 
 
 def _fitted(start: Shapes, along: np.ndarray, first_half: np.ndarray) -> Shapes:

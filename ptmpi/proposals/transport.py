@@ -1,0 +1,62 @@
+"""A transport map, from reparameterised coordinates u to coordinates z in which a mode is nearly normal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from ptmpi.proposals.margins import Margins, fit_margins
+from ptmpi.proposals.triangular import Triangular, triangular_maps
+from ptmpi.transforms import LogJacobian
+
+
+@dataclass(frozen=True)
+class Transport:
+    """A `Transform` in three stages, any of which may be absent: of margins, triangular, and of margins again."""
+
+    margins: Margins | None = None
+    triangular: Triangular | None = None
+    residuals: Margins | None = None
+
+    @property
+    def stages(self) -> list[Margins | Triangular]:
+        return [stage for stage in (self.margins, self.triangular, self.residuals) if stage is not None]
+
+    def pruned(self) -> "Transport":
+        return Transport(self.margins, self.triangular and self.triangular.pruned(), self.residuals)
+
+    def forward(self, values: np.ndarray) -> tuple[np.ndarray, LogJacobian]:
+        total: LogJacobian = 0.0
+        for stage in self.stages:
+            values, log_jacobian = stage.forward(values)
+            total = total + log_jacobian
+        return values, total
+
+    def backward(self, values: np.ndarray) -> tuple[np.ndarray, LogJacobian]:
+        total: LogJacobian = 0.0
+        for stage in reversed(self.stages):
+            values, log_jacobian = stage.backward(values)
+            total = total + log_jacobian
+        return values, total
+
+
+def stacked_margins(margins: Sequence[Margins]) -> Transport:
+    """One map for the rows of several chains."""
+    stacked = Margins(*(np.array(values) for values in zip(*(each.arrays for each in margins), strict=True)))
+    return Transport(stacked if stacked.mapped.any() else None)
+
+
+def candidate_transports(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> Iterator[Transport]:
+    """Triangular maps of draws: as they are, with the bounds that they meet removed, and with all margins mapped."""
+    margins = fit_margins(u, low, high)
+    # A margin that is skewed by a curved ridge is best left to the triangular map.
+    firsts: list[tuple[Margins | None, int]] = [(None, 3)]
+    if margins.boxed.any():
+        firsts.append((replace(margins, mapped=margins.boxed), 2))
+    if (margins.mapped != margins.boxed).any():
+        firsts.append((margins, 1))
+    for first, orders in firsts:
+        v = Transport(first).forward(u)[0]
+        for triangular in islice(triangular_maps(v[np.isfinite(v).all(axis=1)]), orders):
+            yield Transport(first, triangular)

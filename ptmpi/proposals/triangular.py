@@ -1,0 +1,228 @@
+"""A triangular (Knothe-Rosenblatt) map, which straightens curved ridges and evens out funnels.
+
+With s the standardised coordinates in some order, z_j = (s_j - a_j) exp(-b_j). The shift a_j and the log scale b_j are
+sums of features of the coordinates before j (Parno & Marzouk 2018). This file chooses a few features by regression
+on draws; `least_squares.py` then fits them to the posterior's values.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+# Features see coordinates clipped at this many standard deviations, so that the map is a mere shift far out.
+CLIP = 8.0
+# Against overflow.
+MOST_LOG_SCALE = 20.0
+# There are d² / 2 products of two coordinates. With more parameters than this, only squares are features.
+MOST_PARAMETERS_FOR_PRODUCTS = 20
+# For each coordinate's shift, and for its log scale.
+MOST_FEATURES = 8
+# A feature must explain this share of the variance left: of a coordinate, and of the log of its squared residual,
+# which is mostly noise. It must also beat chance, which is this many times 1 / n in draws that repeat.
+LEAST_SHIFT_SHARE, LEAST_SCALE_SHARE, CHANCE = 0.03, 0.008, 40
+# A coordinate sets the scale of another if it is this well correlated with the log of the other's squared residual.
+SCALE_CORRELATION = 0.1
+
+
+@dataclass(frozen=True)
+class Triangular:
+    """A `Transform`. Feature t is the product of inputs left[t] and right[t], and needs no coordinate past last[t].
+
+    Features are sorted by `last`, and the first is the constant. `coefficients` is (feature, shift or log scale, d).
+    """
+
+    centre: np.ndarray
+    basis: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    coefficients: np.ndarray
+
+    @classmethod
+    def linear(cls, centre: np.ndarray, basis: np.ndarray) -> "Triangular":
+        """With every feature, each at a coefficient of zero."""
+        ndim = len(centre)
+        columns, one = np.arange(ndim), 2 * ndim
+        first, second = np.triu_indices(ndim) if ndim <= MOST_PARAMETERS_FOR_PRODUCTS else (columns, columns)
+        left, right = np.r_[one, np.full(one, one), first], np.r_[one, np.arange(one), second]
+        order = np.argsort(_last_coordinate(right, ndim), kind="stable")
+        # One order in memory, as after a checkpoint, so that products have the same bits.
+        return cls(centre, np.ascontiguousarray(basis), left[order], right[order], np.zeros((len(order), 2, ndim)))
+
+    @cached_property
+    def last(self) -> np.ndarray:
+        return _last_coordinate(self.right, len(self.centre))
+
+    @property
+    def earlier(self) -> np.ndarray:
+        """Which features each coordinate may use, as (feature, d)."""
+        return self.last[:, None] < np.arange(len(self.centre))
+
+    @property
+    def is_linear(self) -> np.ndarray:
+        """Which features are the constant or a coordinate."""
+        ndim = len(self.centre)
+        return (self.left == 2 * ndim) & ((self.right < ndim) | (self.right == 2 * ndim))
+
+    @property
+    def is_absolute(self) -> np.ndarray:
+        return (self.right >= len(self.centre)) & (self.last >= 0)
+
+    def with_coefficients(self, coefficients: np.ndarray) -> "Triangular":
+        return Triangular(self.centre, self.basis, self.left, self.right, coefficients)
+
+    def pruned(self) -> "Triangular":
+        """Without the features that it does not use."""
+        used = self.coefficients.any(axis=(1, 2)) | (self.last < 0)
+        return Triangular(self.centre, self.basis, self.left[used], self.right[used], self.coefficients[used])
+
+    def standardised(self, u: np.ndarray) -> np.ndarray:
+        return (u - self.centre) @ self.basis
+
+    def features(self, s: np.ndarray) -> np.ndarray:
+        """The inputs are the coordinates, their absolute values (which let a log scale change its slope) and 1."""
+        clipped = s.clip(-CLIP, CLIP)
+        inputs = np.concatenate([clipped, np.abs(clipped), np.ones((*s.shape[:-1], 1))], axis=-1)
+        return inputs.take(self.left, axis=-1) * inputs.take(self.right, axis=-1)
+
+    def forward(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        s, ndim = self.standardised(u), len(self.centre)
+        both = self.features(s) @ self._table
+        log_scale = both[..., ndim:].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
+        return (s - both[..., :ndim]) * np.exp(-log_scale), self._log_volume - log_scale.sum(axis=-1)
+
+    def backward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates are settled in their order, and each adds its features to the sums of those after it."""
+        ndim = len(self.centre)
+        inputs, both = np.ones((*z.shape[:-1], 2 * ndim + 1)), np.tile(self._table[0], (*z.shape[:-1], 1))
+        for column, rows in self._features_by_coordinate:
+            log_scale = both[..., ndim + column].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
+            inputs[..., column] = clipped = (z[..., column] * np.exp(log_scale) + both[..., column]).clip(-CLIP, CLIP)
+            inputs[..., ndim + column] = np.abs(clipped)
+            both += (inputs.take(self.left[rows], axis=-1) * inputs.take(self.right[rows], axis=-1)) @ self._table[rows]
+        log_scale = both[..., ndim:].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
+        s = z * np.exp(log_scale) + both[..., :ndim]
+        return s @ self._inverse_basis + self.centre, self._log_volume - log_scale.sum(axis=-1)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return np.ascontiguousarray(self.coefficients.reshape(len(self.left), -1))
+
+    @cached_property
+    def _features_by_coordinate(self) -> list[tuple[int, slice]]:
+        columns = np.unique(self.last[1:]).tolist()
+        return [(column, slice(*np.searchsorted(self.last, [column, column + 1]))) for column in columns]
+
+    @cached_property
+    def _inverse_basis(self) -> np.ndarray:
+        units = np.abs(self.basis).max(axis=1)
+        return np.linalg.inv(self.basis / units[:, None]) / units
+
+    @cached_property
+    def _log_volume(self) -> float:
+        units = np.abs(self.basis).max(axis=1)
+        return float(np.linalg.slogdet(self.basis / units[:, None])[1] + np.log(units).sum())
+
+
+def _last_coordinate(right: np.ndarray, ndim: int) -> np.ndarray:
+    return np.where(right == 2 * ndim, -1, right % ndim)
+
+
+def triangular_maps(u: np.ndarray) -> Iterator[Triangular]:
+    """A map for each of three orders: by the weight of the tails, the user's, and the principal axes from the longest.
+
+    What depends on other coordinates tends to have the heavier tails, to be listed later, or to be the thinner axis.
+    """
+    centre, spread = u.mean(axis=0), u.std(axis=0)
+    if not (spread > 0).all():
+        return
+    standard, axes = (u - centre) / spread, np.eye(u.shape[1])
+    variances, principal = np.linalg.eigh(standard.T @ standard / len(u))
+    principal /= np.sqrt(np.maximum(variances, 1e-14))
+    by_tails = np.lexsort([((standard**2) ** 2).mean(axis=0), ~_sets_scales(standard, principal)])
+    for basis in (axes[:, by_tails], axes, principal[:, ::-1]):
+        yield _regressed(Triangular.linear(centre, basis / spread[:, None]), u)
+
+
+def _sets_scales(standard: np.ndarray, whiten: np.ndarray) -> np.ndarray:
+    """Which coordinates foretell, far better than the rest, how far several others stray from linear predictions."""
+    strays = _log_square(standard @ (whiten @ whiten.T))
+    correlation = standard.T @ strays / (len(strays) * strays.std(axis=0))
+    np.fill_diagonal(correlation, 0)
+    linked = np.abs(correlation) > SCALE_CORRELATION
+    influence = (correlation**2 * linked).sum(axis=1)
+    return (influence > influence.max() / 2) & (linked.sum(axis=1) >= 2)
+
+
+def _log_square(residuals: np.ndarray) -> np.ndarray:
+    logs = np.log(residuals**2 + 1e-300)
+    return logs - logs.mean(axis=0)
+
+
+def _regressed(linear: Triangular, u: np.ndarray) -> Triangular:
+    """Regress each coordinate, and then the log of its squared residual, on a few features of those before it."""
+    s = linear.standardised(u)
+    features = linear.features(s)
+    means = features.mean(axis=0)
+    features -= means
+    gram, chance = features.T @ features / len(s), CHANCE / len(np.unique(s[:, 0]))
+    # Over a short range an absolute value passes for a square, and then misleads beyond it.
+    for_shifts = linear.earlier & ~linear.is_absolute[:, None]
+    for_scales = linear.earlier & ((linear.left == linear.left[0]) | (linear.left == linear.right))[:, None]
+
+    def regress(targets: np.ndarray, allowed: np.ndarray, least: float) -> np.ndarray:
+        return _select(gram, features.T @ targets / len(s), targets.var(axis=0), allowed.T, max(least, chance))
+
+    shift = regress(s, for_shifts, LEAST_SHIFT_SHARE)
+    residuals = s - features @ shift
+    log_scale = regress(_log_square(residuals), for_scales, LEAST_SCALE_SHARE) / 2
+    precision = np.exp(-2 * (features @ log_scale).clip(-MOST_LOG_SCALE, MOST_LOG_SCALE))
+    # A shift must be most exact in a funnel's neck, so it is chosen again by weighted least squares.
+    for column in np.flatnonzero(log_scale.any(axis=0)):
+        weight, least = precision[:, column] / precision[:, column].sum(), max(LEAST_SHIFT_SHARE, chance)
+        promise = (weight * residuals[:, column]) @ features
+        promise = np.nan_to_num(promise**2 / (weight @ features**2)) * for_shifts[:, column]
+        tried = np.union1d(np.flatnonzero(shift[:, column]), np.argsort(-promise)[: MOST_FEATURES // 2])
+        tried = tried[for_shifts[tried, column]]
+        table = np.column_stack([features[:, tried], s[:, column]])
+        table -= weight @ table
+        moments, anyone = (table.T * weight) @ table, np.ones((1, len(tried)), bool)
+        if len(tried):
+            shift[tried, column] = _select(moments[:-1, :-1], moments[:-1, -1:], moments[-1, -1:], anyone, least)[:, 0]
+
+    residuals = s - features @ shift
+    offset = (precision * residuals).sum(axis=0) / precision.sum(axis=0)
+    variance = (precision * (residuals - offset) ** 2).mean(axis=0)
+    shift[0], log_scale[0] = offset - means @ shift, np.log(variance) / 2 - means @ log_scale
+    return linear.with_coefficients(np.stack([shift, log_scale], axis=1))
+
+
+def _select(gram: np.ndarray, cross: np.ndarray, variance: np.ndarray, allowed: np.ndarray, least: float) -> np.ndarray:
+    """Forward selection for all targets at once. A feature must explain the share `least` of the variance left."""
+    targets = np.arange(len(variance))
+    covariance, variance = cross.T.copy(), variance.copy()
+    term_variance = np.tile(gram.diagonal(), (len(targets), 1))
+    chosen = np.zeros(allowed.shape, bool)
+    removed: list[np.ndarray] = []
+    for _ in range(MOST_FEATURES):
+        usable = allowed & (term_variance > 1e-10 * gram.diagonal())
+        gain = np.where(usable, covariance**2 / term_variance, 0)
+        best = gain.argmax(axis=1)
+        taken = gain[targets, best] > least * variance
+        if not taken.any():
+            break
+        chosen[targets[taken], best[taken]] = True
+        # Take the new feature's direction out of all the others and of the target.
+        norm = np.where(taken, np.sqrt(term_variance[targets, best]), np.inf)[:, None]
+        direction = (gram[best] - sum(past * past[targets, best][:, None] for past in removed)) / norm
+        explained = covariance[targets, best][:, None] / norm
+        covariance -= explained * direction
+        term_variance -= direction**2
+        variance -= explained[:, 0] ** 2
+        removed.append(direction)
+    coefficients = np.zeros(cross.shape)
+    for target in np.flatnonzero(chosen.any(axis=1)):
+        terms = np.flatnonzero(chosen[target])
+        coefficients[terms, target] = np.linalg.solve(gram[np.ix_(terms, terms)], cross[terms, target])
+    return coefficients

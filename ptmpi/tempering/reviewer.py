@@ -1,0 +1,119 @@
+"""When `auto` goes back from sampling to warm-up: for a new mode, for slow mixing, or for a larger goal."""
+
+from dataclasses import dataclass, field
+from math import sqrt
+
+from ptmpi.core.parts import Review, RoundReport, Setup, Tuner
+from ptmpi.proposals.adaptation import Adaptation, calls_to_goal
+from ptmpi.proposals.assessment import traps_a_walker
+from ptmpi.proposals.density import Fit
+from ptmpi.storage.search_record import POOR_ACCEPTANCE
+from ptmpi.tempering.effort import Effort
+
+# Draws are set aside if their proposal turns out not to reach this much more of the posterior than was known.
+WEIGHTY_SHARE = 0.005
+# Sampling has broken warm-up's promise if its correlation time is this many times as long; or that squared, if
+# the fit has had all the draws that it can use.
+SLOWER = 2
+# Under a budget, draws are set aside for the sake of a better layout only if they took this share of the calls left.
+SET_ASIDE_SHARE = 0.15
+
+
+@dataclass
+class Promise:
+    """How things stood when warm-up last ended."""
+
+    fit: Fit | None = None
+    unreached_share: float = 0.0
+    discoveries: int = 0
+    # Those of the search are left out.
+    calls: int = 0
+    budget: float = 0.0
+    # The last answer, until it is followed: the budget may be spent, and be raised later.
+    answer: int = Review.GO_ON.value
+
+
+@dataclass(eq=False)
+class Reviewer(Tuner):
+    effort: Effort
+    adaptation: Adaptation
+    state: Promise = field(init=False)
+
+    @property
+    def _search_calls(self) -> int:
+        return self.adaptation.search.state.calls
+
+    def prepare(self, setup: Setup) -> None:
+        self.state = Promise()
+
+    def after_tuning(self, setup: Setup) -> None:
+        learned = self.adaptation.state
+        # A poor fit is no measure of what walkers reach.
+        fit = learned.fit if self.effort.state.acceptance >= POOR_ACCEPTANCE else None
+        unreached = (fit and self.adaptation.unreached_share(fit)) or 0.0
+        self.state = Promise(
+            fit,
+            unreached,
+            learned.discoveries,
+            setup.evaluations() - self._search_calls,
+            setup.goal.evaluations,
+        )
+
+    def review(self, report: RoundReport, setup: Setup) -> Review:
+        answer = Review(self.state.answer) or self._answer_to_news(report, setup)
+        answer = max(answer, self._answer_to_pace(report, setup))
+        if answer:
+            self.adaptation.take_in_draws(report)
+            self.effort.state.is_sent_back = True
+        self.state.answer = answer.value
+        return answer
+
+    def _answer_to_news(self, report: RoundReport, setup: Setup) -> Review:
+        """A new mode, or the place of a trapped walker, is weighed by importance sampling before draws are judged."""
+        state, adaptation, progress = self.state, self.adaptation, self.effort.state
+        fit = state.fit
+        # Where much is known to be unreached, walkers come and go there by other moves.
+        is_trapped = (
+            state.unreached_share < WEIGHTY_SHARE and fit is not None and traps_a_walker(fit, report, adaptation.space)
+        )
+        if is_trapped:
+            adaptation.take_in_draws(report)
+            adaptation.weigh_again()
+            while adaptation.busy:
+                adaptation.advance(setup)
+        elif adaptation.state.discoveries == state.discoveries:
+            return Review.GO_ON
+
+        if fit and (unreached := adaptation.unreached_share(fit)) is not None:
+            # Other moves have been reaching what was known to be unreached, and that share is itself uncertain.
+            was_missed = unreached > 2 * state.unreached_share + WEIGHTY_SHARE
+        else:
+            was_missed = is_trapped or adaptation.state.weighty_finds > progress.weighty_finds
+        if was_missed:
+            return Review.SET_ASIDE
+        state.discoveries, progress.weighty_finds = adaptation.state.discoveries, adaptation.state.weighty_finds
+        return Review.ADAPT if is_trapped else Review.GO_ON
+
+    def _answer_to_pace(self, report: RoundReport, setup: Setup) -> Review:
+        """Learn again if slower mixing, or a larger goal, makes it deserve twice the calls that it has had."""
+        adaptation, effort, budget = self.adaptation, self.effort, setup.goal.evaluations
+        if budget > self.state.budget and (not effort.adequate or effort.ladder_falls_short(setup)):
+            return Review.SET_ASIDE
+        is_slow = report.correlation_time > effort.state.time * SLOWER ** (1 + adaptation.has_draws_enough)
+        # These scans saw only a part of the long stays that make a run slow.
+        time = SLOWER * report.correlation_time if is_slow else effort.state.time
+        if not is_slow and adaptation.importance_sampling_works:
+            time = adaptation.state.time
+        can_learn, sampled = (
+            is_slow or not adaptation.has_draws_enough,
+            setup.evaluations() - self._search_calls - self.state.calls,
+        )
+        if not (can_learn and adaptation.calls_due(time, setup, sampled) > adaptation.state.calls):
+            return Review.GO_ON
+        adaptation.state.least_calls = is_slow * SLOWER * adaptation.state.calls
+        left = budget - setup.evaluations()
+        to_come = min(calls_to_goal(time, setup) - sampled, left)
+        # n draws with time τ lower the effective size of m more with time t, if τ / t > 2 + n / m. Here t is taken to
+        # be midway between τ and the promise. Few draws are also not worth keeping the layout for.
+        do_harm = sqrt(time / effort.state.time) > 2 + sampled / to_come
+        return Review.SET_ASIDE if do_harm or sampled < min(to_come, SET_ASIDE_SHARE * left) else Review.ADAPT
