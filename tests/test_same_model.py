@@ -6,9 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from launching import PRIVATE_MOUNTS, can_mount, mpiexec
+from rank_cases import box
 from scipy import stats
 
 import ptmpi
+from ptmpi.driver.same_model import check_workers
+from ptmpi.evaluation.evaluator import Evaluator
+from ptmpi.ranks import Ranks
+from ptmpi.ranks.workers import Workers
 
 SCRIPT = """
 import os, sys, numpy as np, ptmpi
@@ -142,3 +147,32 @@ def test_a_solver_that_fails_now_and_then_and_a_random_extra_are_no_change(rate)
 
     for draws in range(800, 806):
         assert sample(flaky, "rwmh", 1, draws, extra=lambda x: rng.random(len(x)))[0].info.scans == draws
+
+
+@pytest.mark.parametrize("tolerance", [4e-6, 1e-3])
+def test_a_solver_that_repeats_only_to_its_tolerance_continues_and_a_small_change_is_caught(tolerance):
+    rng = np.random.default_rng(0)
+
+    def solver(error, raised=0):
+        return lambda x: normal(x) + rng.uniform(-error, error, len(x)) + raised * (x[:, 1] > 1.5)
+
+    # A warm start stops sooner after a chain's small steps than between the stored points.
+    sample(solver(3 * tolerance), "rwmh", 1, 800)
+    assert sample(solver(tolerance), "rwmh", 1, 801)[0].info.scans == 801
+    with pytest.raises(ptmpi.InputError, match="likelihood or its data has changed"):
+        sample(solver(tolerance, raised=1), "rwmh", 1, 802)
+
+
+def test_many_ranks_with_a_likelihood_of_hits_and_misses_are_not_refused():
+    class Many(Workers):
+        size = 300
+
+        def ask_each(self, task):
+            return [task.function(evaluator.caller, task.argument) for _ in range(self.size)]
+
+    rng = np.random.default_rng(0)
+    model = ptmpi.Model(lambda x: np.where(rng.random(len(x)) < 0.5, 0, -np.inf), box(2), vectorized=True)
+    for _ in range(20):
+        evaluator = Evaluator(model, Ranks(), Many())
+        evaluator.evaluate(model.draw_prior(4, rng))
+        check_workers(evaluator)

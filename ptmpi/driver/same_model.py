@@ -32,7 +32,8 @@ MOST_DRAWS = 400
 LEAST_POINTS, DRAWS_SHARE, OTHERS_SHARE = 8, 0.06, 0.02
 # For a noisy likelihood: a difference too small to matter, and the chance of refusing one that has not changed.
 HARMLESS_NATS, FALSE_ALARM = 0.05, 1e-6
-_OTHER_DATA = "If the script simulates its data, give that a seed"
+# No noise is taken to reach this many times the largest difference between two new values.
+BEYOND_SCATTER = 30
 
 
 def agreed_options(model: Model, sampler: Sampler, options: RunOptions, ranks: Ranks) -> RunOptions:
@@ -75,18 +76,23 @@ def check_workers(evaluator: Evaluator) -> None:
         return
     values = np.nan_to_num([*tries, *(densities() for _ in range(REPEATS))], neginf=-1e300)
     low, high = values.min(axis=0), values.max(axis=0)
-    gap, noise = np.maximum(low - high[0], low[0] - high), np.maximum(high - low, high[0] - low[0])
+    gap, spread = np.maximum(low - high[0], low[0] - high), high - low
+    # Among many processes, some repeat one value of a discrete noise by chance. The others show that it is noise.
+    noise = np.maximum(spread, np.maximum(spread[0], np.quantile(spread, 0.9, axis=0)))
     differs = (gap > 3 * noise) & ~_alike(values[0], values[0][0])
     # Noise can part two processes at one point by chance.
     is_enough = differs.sum(axis=1) >= np.where(noise.any(axis=(0, 1)), len(x) / 2, 1)
     for process, column in np.argwhere(is_enough):
         point = differs[process, :, column].argmax()
         first, other = values[0, [0, process], point, column]
-        here = "on rank 0" if workers.root_may_help else "in the main process"
+        here, advice = "on rank 0", "If the script simulates its data, give that a seed"
+        if not workers.root_may_help:
+            here = "in the main process"
+            advice = "Workers import modules afresh: seed any data simulated there, and pass any set later in `args`"
         raise InputError(
             f"the processes were given different models: at {_named(model, x[point])} the log "
             f"{('prior', 'likelihood')[column]} is {first:.12g} {here} and {other:.12g} on "
-            f"{workers.name(process - 1)}. {_OTHER_DATA}. Nothing was written"
+            f"{workers.name(process - 1)}. {advice}. Nothing was written"
         )
 
 
@@ -110,12 +116,17 @@ def check_unchanged(state: RunState, run: StoredRun, evaluator: Evaluator) -> No
     # Values are compared only where there are any. Whether there are is a column of its own.
     has_values = (old[:, 1] * new[:, 1] * again[:, 1]).astype(bool)[:, None] | (np.arange(len(names)) < 2)
     is_noisy = (~_alike(new, again) & has_values).any(axis=0)
-    changed = ~same & has_values & ~is_noisy
+    # Scatter too slight to count as noise, as from a solver's tolerance, may be a little larger at a stored point.
+    is_slight = abs(old - new) <= BEYOND_SCATTER * np.fmax.reduce(abs(new - again), where=has_values, initial=0)
+    differs = ~same & has_values & ~is_slight
+    changed = differs & ~is_noisy
     # A solver that fails once in a thousand calls may have failed at a stored point, and nowhere now.
     changed[:, 1] &= (old[:, 1] == 1) | (changed[:, 1].sum() > 2)
     if is_noisy[2]:
         rows = unselected & has_values[:, 2]
         changed[rows, 2] = _outliers_if_too_many(old[rows, 2], new[rows, 2], again[rows, 2])
+        # Noise with a heavy tail can put a point or two that far out.
+        changed[:, 2] |= differs[:, 2] & (differs[:, 2].sum() > 2)
     for column, row in np.argwhere(changed.T):
         shown = 2 if column == 1 else column
         what, value = (f"{names[column]} or its data", "its log") if column < 3 else (f"extra {names[column]!r}", "it")
