@@ -202,3 +202,10 @@ def test_ctrl_c_while_the_workers_start_pauses_the_run():
         os.killpg(running.pid, signal.SIGINT)
         said = running.communicate(timeout=60)[1]
     assert running.returncode == 75 and "Traceback" not in said, said
+
+
+def test_under_a_launcher_of_one_rank_workers_may_import_mpi():
+    Path("with_mpi.py").write_text("from mpi4py import MPI\ndef f(x): return -x @ x * MPI.COMM_WORLD.size")
+    text = "import with_mpi; ptmpi.sample(ptmpi.Model(with_mpi.f, box(1)), 'rwmh', warmup=5, draws=5, processes=2)"
+    ended = mpiexec(1, script(text))
+    assert ended.returncode == 0, ended.stderr

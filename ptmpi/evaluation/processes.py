@@ -28,9 +28,7 @@ from ptmpi.ranks.workers import Reply, Task, Workers, perform
 # How long idle workers get to flush their output and run their exit handlers.
 _EXIT_SECONDS = 2.0
 _PR_SET_PDEATHSIG = 1
-_ADVICE = (
-    "Let the likelihood create that object at its first call, or run under mpiexec, where each rank builds its own"
-)
+_ADVICE = "Move the likelihood and that object to a module that the script imports, or run under mpiexec"
 
 
 class WorkerTraceback(Exception):
@@ -153,6 +151,8 @@ def _work(pipe: Any, name: str, call_timeout: float | None, float_errors: Any) -
         signals.admit()
         if sys.platform == "linux":  # so that it ends with its parent even while compiled code holds the interpreter
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        for variable in [key for key in os.environ if key.startswith(("PMI_", "PMIX_", "OMPI_COMM_WORLD_"))]:
+            del os.environ[variable]  # a worker is no rank, and a module that starts MPI must not join as one
         threading.Thread(target=_listen, args=(pipe, inbox), daemon=True).start()
         try:
             model = pickle.loads(inbox.get()).rebuild()
