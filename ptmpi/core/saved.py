@@ -2,23 +2,11 @@
 
 from functools import cache
 from inspect import signature
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from ptmpi.errors import InputError
 
 Record = TypeVar("Record")
-
-
-class Saved(dict[str, Any]):
-    """Parts declare no keys, so a missing one shows only when it is asked for."""
-
-    def __init__(self, state: dict[str, Any], path: str = "") -> None:
-        self._path = path
-        for key, value in state.items():
-            self[key] = Saved(value, f"{path}{key}.") if isinstance(value, dict) else value
-
-    def __missing__(self, key: str) -> NoReturn:
-        raise other_version(f"lacks {self._path}{key}")
 
 
 def other_version(symptom: str) -> InputError:

@@ -9,7 +9,7 @@ from ptmpi.core.points import Points
 from ptmpi.core.target import Target
 from ptmpi.driver.options import RunOptions
 from ptmpi.driver.sampler import Sampler
-from ptmpi.driver.settings import as_json, differences
+from ptmpi.driver.settings import described, differences
 from ptmpi.driver.state import RunState
 from ptmpi.errors import InputError
 from ptmpi.evaluation.caller import Caller
@@ -22,8 +22,9 @@ from ptmpi.storage import StoredRun
 from ptmpi.storage.info import LOG_LIKELIHOOD, LOG_PRIOR, position_names
 
 # Rank 0's value of these options holds for all ranks. The others must be the same everywhere.
-ROOTS_OPTIONS = {"output", "overwrite", "seed", "start", "progress", "checkpoint_every", "max_time"}
-OWN_OPTIONS = {"comm", "call_timeout"}
+ROOTS_OPTIONS = {"output", "overwrite", "seed", "progress", "checkpoint_every", "max_time"}
+# These are not compared. Only rank 0 reads `start`.
+OWN_OPTIONS = {"comm", "call_timeout", "start"}
 # Each process evaluates so many points; and so many times more if the values differ, to tell noise from a difference.
 COMPARED_POINTS, REPEATS = 4, 3
 # A change on 3% of the posterior escapes this many independent draws once in 200,000 times.
@@ -41,8 +42,8 @@ def agreed_options(model: Model, sampler: Sampler, options: RunOptions, ranks: R
     if ranks.size == 1:
         return options
     run = {name: value for name, value in options if name not in ROOTS_OPTIONS | OWN_OPTIONS}
-    own = as_json({"model": model.describe(), "sampler": {"name": sampler.name, **sampler.options}, "run": run})
-    roots, taken = ranks.lead(lambda: (own, {name: getattr(options, name) for name in ROOTS_OPTIONS - {"start"}}))
+    own = described(model, sampler, run)
+    roots, taken = ranks.lead(lambda: (own, {name: getattr(options, name) for name in ROOTS_OPTIONS}))
     found = ranks.collect(next(differences(roots, own), None))
 
     def refuse() -> None:

@@ -1,7 +1,5 @@
 """The scans of a round, on every rank: move, swap, then tune or record."""
 
-from time import perf_counter
-
 import numpy as np
 
 from ptmpi.core.parts import Tuner, walk
@@ -165,11 +163,11 @@ class Scans:
 
     def _gather_state(self) -> None:
         """Bring all that a checkpoint needs to rank 0 or the store."""
-        started, writer, evaluator = perf_counter(), self._writer, self._evaluator
-        if self._recorder:
-            self._recorder.flush()
-        self._gather_walkers()
-        writer.writing_seconds += perf_counter() - started
+        writer, evaluator = self._writer, self._evaluator
+        with writer.timed():
+            if self._recorder:
+                self._recorder.flush()
+            self._gather_walkers()
         seconds = evaluator.caller.seconds, self._ranks.waiting_seconds, writer.writing_seconds
         if reports := self._ranks.collect((evaluator.take_faults(), evaluator.archive.take(), seconds)):
             faults, tables, writer.seconds_by_rank = map(list, zip(*reports, strict=True))

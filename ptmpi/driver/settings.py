@@ -20,8 +20,8 @@ KEPT_OPTIONS = ("warmup", "thin", "replicas", "keep_hot", "init")
 SHOWN_STARTS = 8
 
 
-def as_json(value: Any) -> Any:
-    """`value` as it comes back from JSON. Objects that have no such form stand as their name."""
+def described(model: Model, sampler: Sampler, run: dict[str, Any]) -> dict[str, Any]:
+    """The settings as they come back from JSON. Objects that have no such form stand as their name."""
 
     def plain(item: Any) -> Any:
         if isinstance(item, np.ndarray | np.generic):
@@ -32,7 +32,8 @@ def as_json(value: Any) -> Any:
             return item.describe()
         return getattr(item, "__name__", type(item).__name__)
 
-    return json.loads(json.dumps(value, default=plain))
+    settings = {"model": model.describe(), "sampler": {"name": sampler.name, **sampler.options}, "run": run}
+    return json.loads(json.dumps(settings, default=plain))
 
 
 def settings_of(model: Model, sampler: Sampler, options: RunOptions, saved: dict[str, Any] | None) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def settings_of(model: Model, sampler: Sampler, options: RunOptions, saved: dict
     run = {name: getattr(options, name) for name in KEPT_OPTIONS}
     run["start"] = _start_setting(options.start, model, saved)
     run["seed"] = options.seed if options.seed is not None else saved["run"]["seed"] if saved else secrets.randbits(32)
-    settings = as_json({"model": model.describe(), "sampler": {"name": sampler.name, **sampler.options}, "run": run})
+    settings = described(model, sampler, run)
     # An option that only one of two versions has is no change.
     for key, old, new in differences(saved or settings, settings):
         raise InputError(

@@ -34,13 +34,8 @@ class RunWriter:
     def __init__(
         self, state: RunState, sampler: Sampler, evaluator: Evaluator, options: RunOptions, store: Store
     ) -> None:
-        self._state, self._sampler, self._evaluator, self._options, self.store = (
-            state,
-            sampler,
-            evaluator,
-            options,
-            store,
-        )
+        self._state, self._sampler, self._evaluator, self._options = state, sampler, evaluator, options
+        self.store = store
         self._started = self._last_checkpoint = perf_counter()
         every = options.checkpoint_every
         self._interval = parse_duration(every) if isinstance(every, str) else CHECKPOINT_SECONDS
@@ -188,7 +183,7 @@ class RunWriter:
     def _commit(self, info: RunInfo) -> None:
         self._log_calls()
         if self._options.output:
-            with self._timed():
+            with self.timed():
                 self.store.checkpoint(info, self._save())
 
     def _parameters(self, fault_points: list[np.ndarray]) -> np.ndarray:
@@ -217,13 +212,13 @@ class RunWriter:
 
     def log_chains(self) -> None:
         state, evaluator = self._state, self._evaluator
-        with self._timed():
+        with self.timed():
             self._log_head = self._log_head or (self.info(), self._sampler.kernel.width_factors(state.betas))
             rows = chain_log_rows(state, evaluator.points(state.walkers), evaluator.model)
             self.store.log_chains(*self._log_head, rows)
 
     @contextmanager
-    def _timed(self) -> Iterator[None]:
+    def timed(self) -> Iterator[None]:
         started = perf_counter()
         yield
         self.writing_seconds += perf_counter() - started
