@@ -175,4 +175,5 @@ def test_many_ranks_with_a_likelihood_of_hits_and_misses_are_not_refused():
     for _ in range(20):
         evaluator = Evaluator(model, Ranks(), Many())
         evaluator.evaluate(model.draw_prior(4, rng))
-        check_workers(evaluator)
+        with np.errstate(all="ignore"):
+            check_workers(evaluator)

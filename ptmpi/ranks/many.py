@@ -185,7 +185,7 @@ class MpiRanks(Ranks):
 
 def _room_for(local: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """An array for all ranks' rows, and its description for MPI."""
-    rows_by_rank = counts.tolist() if isinstance(counts, np.ndarray) else counts
+    rows_by_rank = counts.tolist()
     rows = np.empty((sum(rows_by_rank), *local.shape[1:]))
     width = rows.size // max(len(rows), 1)
     return rows, [rows, [count * width for count in rows_by_rank], mpi.MPI.DOUBLE]
