@@ -83,7 +83,8 @@ class ProcessPool(Workers):
                 if failure is None:
                     pipe.send_bytes(b"")
             pipe.close()
-        deadline = time.monotonic() + _EXIT_SECONDS
+        # After a failure, a worker that has not left at once is stuck in compiled code.
+        deadline = time.monotonic() + (_EXIT_SECONDS if failure is None else _EXIT_SECONDS / 10)
         for process in self._processes:
             process.join(max(0, deadline - time.monotonic()))
             if process.is_alive():
