@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ptmpi.core.layout import Layout
-from ptmpi.core.parts import Goal, Review, RoundReport, Setup, Tuner, walk
+from ptmpi.core.parts import Goal, Review, RoundReport, Search, Setup, Tuner, walk
 from ptmpi.core.randomness import Randomness
 from ptmpi.driver import first_walkers, history
 from ptmpi.driver.counts import ChainCounts
@@ -72,7 +72,8 @@ class Adapter:
         tuners = [tuner for tuner in self._tuners if not (setup.fixed_layout and tuner is sampler.ladder)]
         if adaptation.history:
             report = self._report()
-            check_model(report, setup)
+            records = (part.record() for _, part in walk(sampler.search) if isinstance(part, Search))
+            check_model(report, setup, any(record and not record.get("needs_ladder") for record in records))
             for tuner in tuners:
                 tuner.after_round(report, setup)
                 setup.betas = sampler.ladder.betas

@@ -16,13 +16,14 @@ FAILURES_IN_A_ROW = 100
 CUBE_RIM = 1e-14
 
 
-def check_model(report: RoundReport, setup: Setup) -> None:
+def check_model(report: RoundReport, setup: Setup, searched: bool) -> None:
+    """If a search has confirmed the modes, no walker need travel between a reference and the posterior."""
     cold = report.history[-1, report.layout.of_chain(0)]
     if setup.model.vectorized:
         _check_alone(cold, setup)
     if setup.model.from_cube:
         _check_rim(cold, setup.model)
-    if setup.model.reference and report.betas[-1] == 0:
+    if setup.model.reference and report.betas[-1] == 0 and not searched:
         setup.model.reference.check_reach(cold.x)
 
 

@@ -148,6 +148,8 @@ class Climbing:
             known = {funnel.column for funnel in state.funnels}
             state.funnels += [funnel for funnel in ending.funnels if funnel.column not in known]
             state.diverged += 1
+            if (value := float(ending.climb.value[0])) > state.diverged_value:
+                state.diverged_at, state.diverged_value = self.objective.from_free(ending.climb.v[0]), value
         elif ending.reached is not None:
             self._count_arrival(ending.reached, parent)
         elif ending.optimum:

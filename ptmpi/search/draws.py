@@ -74,9 +74,10 @@ def scattered(from_prior: int, others: int, optima: Optima, objective: Objective
     model, chart, centre = objective.model, objective.chart, objective.prior_centre
     beside, parent = about_modes(others // 2 if len(optima) else 0, optima, objective, rng, every_scale=True)
     # With many parameters every prior draw lies far from the middle, and priors are chosen to surround the modes.
-    outer = chart.forward(model.draw_prior(others - len(beside), rng))[0]
+    outer = chart.forward(objective.widened(model.draw_prior(others - len(beside), rng)))[0]
     inner = centre + (outer - centre) * rng.random((len(outer), 1))
-    x = np.concatenate([_even_prior_draws(from_prior, model, rng), chart.backward(np.concatenate([inner, beside]))[0]])
+    plain = objective.widened(_even_prior_draws(from_prior, model, rng))
+    x = np.concatenate([plain, chart.backward(np.concatenate([inner, beside]))[0]])
     return Draws.at(x, np.concatenate([np.full(len(x) - len(beside), -1), parent]), from_prior)
 
 
@@ -89,7 +90,8 @@ def lines(columns: np.ndarray, optima: Optima, objective: Objective, rng: np.ran
     for column in np.unique(columns):
         rows = np.flatnonzero(columns == column)
         # The lines of one parameter interleave, so that each spans its prior.
-        values = np.sort(model.draw_prior(len(rows) * LINE_POINTS, rng)[:, column]).reshape(LINE_POINTS, -1).T
+        prior = objective.widened(model.draw_prior(len(rows) * LINE_POINTS, rng))
+        values = np.sort(prior[:, column]).reshape(LINE_POINTS, -1).T
         own = x[rows, 0, column]
         base[rows] = np.abs(values - own[:, None]).argmin(axis=1)
         values[np.arange(len(rows)), base[rows]] = own

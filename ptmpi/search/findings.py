@@ -7,6 +7,7 @@ import numpy as np
 from ptmpi.search.bfgs import Climbs
 from ptmpi.search.draws import Draws
 from ptmpi.search.funnels import Funnel
+from ptmpi.search.objective import Objective
 from ptmpi.search.optima import WEIGHTY_SHARE, Optima, capacity
 
 # A region of 1e-4 of the prior holds one of this many draws 19 times in 20.
@@ -60,6 +61,13 @@ class Findings:
     noise: float = 0.0
     funnels: list[Funnel] = field(default_factory=list)
 
+    # For a bare log posterior: by parameter, how far its reference has been widened, and in how many steps.
+    widening: np.ndarray | float = 1.0
+    widenings: int = 0
+    # The highest point at which a climb diverged, reparameterised.
+    diverged_at: np.ndarray = field(default_factory=lambda: np.empty(0))
+    diverged_value: float = -np.inf
+
     busy: bool = True
     climbs: Climbs | None = None
     batch: Batch = field(default_factory=Batch)
@@ -85,6 +93,11 @@ class Findings:
     # Optima ever added, and weighty ones.
     numbered: int = 0
     discoveries: int = 0
+
+    @classmethod
+    def none(cls, objective: Objective, survey: np.ndarray, symmetries: np.ndarray) -> "Findings":
+        ndim, prior = objective.model.ndim, (objective.prior_centre, objective.prior_spread)
+        return cls(*prior, survey, symmetries, Optima.none(ndim), np.zeros(ndim, bool), np.full(ndim, np.nan))
 
     @property
     def rugged(self) -> np.ndarray:
@@ -120,7 +133,8 @@ class Findings:
     @property
     def confirmed(self) -> bool:
         """The mass of modes that were seldom reached estimates that of modes never reached (Good 1953)."""
-        return bool(self.optima.shares()[self.optima.arrivals >= ARRIVALS].sum() > 1 - UNSEEN_MASS)
+        optima = self.optima
+        return bool(optima.shares()[optima.converged & (optima.arrivals >= ARRIVALS)].sum() > 1 - UNSEEN_MASS)
 
     @property
     def crowded(self) -> bool:
@@ -133,7 +147,10 @@ class Findings:
         """Whether the modes are unconfirmed, and more climbs would not change that."""
         # A rugged landscape is crowded with low peaks until a high one is found, so there it takes longer to tell.
         crowded = self.crowded and self.points >= bool(self.rugged.any()) * ROUGH_FACTOR**2 * PRIOR_DRAWS
-        return not self.confirmed and (crowded or 2 * (self.stalled + self.diverged) > self.started)
+        # The place where a climb stalled may seem heavy, but it is no peak, and arrivals there confirm nothing.
+        awaited = self.optima.shares()[self.optima.converged & (self.optima.arrivals < ARRIVALS)].sum()
+        failing = awaited < UNSEEN_MASS or 2 * (self.stalled + self.diverged) > self.started
+        return not self.confirmed and (crowded or bool(failing))
 
     @property
     def complete(self) -> bool:

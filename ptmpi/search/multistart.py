@@ -19,7 +19,8 @@ from ptmpi.search.findings import Findings, Stage
 from ptmpi.search.funnels import Funnel
 from ptmpi.search.modes import Modes
 from ptmpi.search.objective import Objective
-from ptmpi.search.optima import Optima, tolerance
+from ptmpi.search.optima import tolerance
+from ptmpi.search.reach import check_tails, needed_widening
 from ptmpi.search.record import record_of
 from ptmpi.search.stages import Stages
 from ptmpi.search.symmetry import find_symmetries
@@ -57,11 +58,11 @@ class ModeSearch(Search):
     def prepare(self, setup: Setup) -> None:
         if self.local and setup.start is None:
             raise InputError('search="local" needs a `start`, near the mode that is to be sampled')
-        before, objective, ndim = setup.evaluations(), self._objective_for(setup), setup.model.ndim
+        before, ndim = setup.evaluations(), setup.model.ndim
+        self._objective = objective = Objective(setup)
         survey = setup.feasible_draws(int(min(SURVEY_DRAWS, 16 + setup.goal.evaluations / 100)), "survey")
         symmetries = np.empty((0, ndim), int) if self.local else find_symmetries(survey, setup)
-        prior, lines = (objective.prior_centre, objective.prior_spread), (np.zeros(ndim, bool), np.full(ndim, np.nan))
-        self.state = Findings(*prior, survey.table, symmetries, Optima.none(ndim), *lines)
+        self.state = Findings.none(objective, survey.table, symmetries)
         self.state.calls = setup.evaluations() - before
         # Good draws, but not only the best, which may all lie on one slope.
         x = survey.x[np.argsort(-objective.log_density_of(survey))[:: max(1, len(survey) // 32)]]
@@ -126,6 +127,8 @@ class ModeSearch(Search):
                 climbing.advance(state.climbs, self._slow_calls)
         elif state.stage:
             self._advance_stage(state.stage, stages, setup)
+        elif self._model.reference and not self.most_starts and self._widen(setup):
+            return
         elif size := 0 if self.local else stages.next_size():
             state.stage = stages.begin(size)
         else:
@@ -161,13 +164,30 @@ class ModeSearch(Search):
                 climbing.start(Starts.at(x))
                 state.busy, state.late_calls = True, state.late_calls + len(x) * budget.cost_of_climb
 
+    def _widen(self, setup: Setup) -> bool:
+        """Begin again with a wider reference, if the posterior lies beyond it. If not, check that it is proper."""
+        old, objective = self.state, self._objective_for(setup)
+        if (factor := needed_widening(old, objective)).max() == 1 or self._budget(setup).allowance <= 0:
+            if len(old.optima) and not self.local and old.stages < 2:
+                with self._climbing(setup):
+                    setup.evaluate_each([check_tails(old, objective)])
+            return False
+        best = np.vstack([old.optima.mean[:1], old.diverged_at.reshape(-1, self._model.ndim)])
+        self._objective = objective = Objective(setup, old.widening * factor)
+        self.state = state = Findings.none(objective, old.survey, old.symmetries)
+        state.widening, state.widenings = old.widening * factor, old.widenings + 1
+        state.calls, state.discoveries = old.calls, old.discoveries
+        with self._climbing(setup) as climbing:
+            climbing.start(Starts.at(objective.chart.backward(best)[0]))
+        return True
+
     def _may_leave_climbs(self, stages: Stages) -> bool:
         """The slower half of the first climbs need not hold up the first stage. They go on beside its own."""
         state = self.state
         if state.stages:
             return bool(state.stages == 1 and state.stage and not state.stage.batches)
         half_done = len(state.optima) > 0 and 2 * len(state.climbs or ()) <= state.batch.started
-        return half_done and not self.local and stages.next_size() > 0
+        return half_done and not (self.local or self._model.reference) and stages.next_size() > 0
 
     def _advance_stage(self, stage: Stage, stages: Stages, setup: Setup) -> None:
         if stage.lines.pending:
@@ -208,7 +228,7 @@ class ModeSearch(Search):
             self._slow_calls = perf_counter() - began > SLOW_CALL_SECONDS * calls
 
     def _objective_for(self, setup: Setup) -> Objective:
-        self._objective = self._objective or Objective(setup)
+        self._objective = self._objective or Objective(setup, self.state.widening)
         return self._objective
 
     def _budget(self, setup: Setup) -> SearchBudget:

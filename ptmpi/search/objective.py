@@ -31,16 +31,26 @@ class Objective:
     or a logit, so that a correlated normal posterior stays a quadratic.
     """
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, widening: np.ndarray | float = 1.0) -> None:
+        """The prior is taken to be `widening` times as wide as it is. See reach.py."""
         self.model, self.chart = setup.model, Reparameterisation(setup.model)
         self._above, self._below = np.isfinite(self.chart.low), np.isfinite(self.chart.high)
         self.bounded = self._above | self._below
         self._centre, self._spread = np.zeros(1), np.ones(1)
-        draws = self.chart.forward(setup.prior_draws)[0]
+        bound = np.where(np.isfinite(self.model.low), self.model.low, self.model.high)
+        self.anchor, self._widening = (
+            np.where(np.isfinite(bound), bound, np.median(setup.prior_draws, axis=0)),
+            widening,
+        )
+        self.prior_draws = self.widened(setup.prior_draws)
+        draws = self.chart.forward(self.prior_draws)[0]
         self.prior_centre, self.prior_spread = centre_and_spread(draws)
         width = self.chart.high - self.chart.low
         self._margin = np.where(self._above & self._below, MARGIN * width, self.prior_spread)
         self._centre, self._spread = centre_and_spread(self.to_free(draws))
+
+    def widened(self, x: np.ndarray) -> np.ndarray:
+        return x if np.all(self._widening == 1) else self.anchor + (x - self.anchor) * self._widening
 
     def to_free(self, u: np.ndarray) -> np.ndarray:
         below, above = (np.log(-np.expm1(-room)) for room in self._room(u))

@@ -94,8 +94,9 @@ class Stages:
         seeking = not (state.confirmed or state.inconclusive)
         # Batches follow each other only while they bring something.
         fruitful = (last.new_optima or last.needed_arrivals) and not state.inconclusive
-        if not stage.batches and state.rugged.any():
-            wanted = spare
+        if state.rugged.any():
+            # New peaks are the rule here, and the next stage's lines are the better way to more.
+            wanted = -1 if stage.batches else max(spare, 0)
         elif not stage.batches and state.stages == 1 and error > POOR_PREDICTION and self.budget.thorough:
             wanted = max(LARGE_BATCH, spare)
         elif not stage.batches or (fruitful and (last.weighty_news or ((surprises or seeking) and spare > 0))):
@@ -107,7 +108,7 @@ class Stages:
         rankings = [
             Ranking(scattered, each, low=score is not height) for each, score in zip(values, scores, strict=True)
         ]
-        rankings.insert(1, Ranking(stage.lines, starts.line_peaks(stage.lines), low=False))
+        rankings.insert(1, Ranking(stage.lines, starts.line_peaks(stage.lines, state.optima), low=False))
         if error > POOR_PREDICTION and not state.rugged.any():
             # A mode may lie just where the known ones are lowest, and there no score would point to it.
             rng = self._random("chance")
@@ -135,7 +136,7 @@ class Stages:
         Light peaks count as much as heavy ones: they show how small basins get where no heavy peak is known.
         """
         state, optima = self.state, self.state.optima.take(self.state.optima.distinct())
-        prior = np.sort(self.objective.chart.forward(self.budget.setup.prior_draws)[0], axis=0)
+        prior = np.sort(self.objective.chart.forward(self.objective.prior_draws)[0], axis=0)
         levels, shares = np.linspace(0, 1, 21), []
         for column in np.flatnonzero(state.rugged & ~self.objective.model.integer):
             width = state.prior_spread[column] / np.sqrt((optima.axes[:, column] ** 2 * optima.precision).sum(axis=1))

@@ -103,8 +103,11 @@ def neighbour_score(draws: Draws) -> Score | None:
     return score
 
 
-def line_peaks(lines: Draws) -> np.ndarray:
-    """The log density at each local maximum along a line, but for the one that its parent's value leads up to."""
+def line_peaks(lines: Draws, optima: Optima) -> np.ndarray:
+    """The local maxima along lines, but for those that the parent's own value leads up to.
+
+    Each is scored by the log density that it would have if the other parameters were at their best, as in the parent.
+    """
     values = lines.returned.reshape(-1, LINE_POINTS)
     level, change = ties(values), np.diff(values)
     rises, falls = (change > 0) & ~level, (change < 0) & ~level
@@ -115,7 +118,11 @@ def line_peaks(lines: Draws) -> np.ndarray:
     for side, upward in ((place >= lines.base[:, None], rises), (place <= lines.base[:, None], falls)):
         failures = np.hstack([~ends, ~upward]).cumsum(axis=1)
         own |= side & (failures == np.take_along_axis(failures, lines.base[:, None], axis=1))
-    return np.where((peak & ~own).ravel(), lines.log_density, -np.inf)
+    densities = lines.log_density.reshape(-1, LINE_POINTS)
+    of_parent = lines.parent[::LINE_POINTS, None] == optima.number
+    best = np.where(of_parent, optima.log_likelihood + optima.log_prior, -np.inf).max(axis=1, initial=-np.inf)
+    fall = best - densities[np.arange(len(densities)), lines.base]
+    return np.where(peak & ~own, densities + np.where(np.isfinite(fall), fall, 0)[:, None], -np.inf).ravel()
 
 
 def rugged_lines(lines: Draws, noise: float) -> np.ndarray:
@@ -164,7 +171,7 @@ def detection_rate(draws: Draws, scores: list[Score], top: float, rng: np.random
     rows = rows[np.argsort(scores[0](draws.log_density[rows], rows))[: len(rows) // 5]]
     values = draws.log_density[rows]
     depth = np.maximum(top - values, 0) * rng.random(len(rows)) ** (2 / draws.x.shape[1])
-    lifted, chosen = np.where(np.isfinite(values), top - depth, top), np.zeros(len(rows), bool)
+    lifted, chosen = np.where(np.isfinite(values), top - depth, top) + 1, np.zeros(len(rows), bool)
     for score in scores:
         chosen |= score(lifted, rows) > score(draws.log_density, every)[~draws.used].max(initial=-np.inf)
     return float(chosen.mean()) if len(rows) else 0.0

@@ -30,11 +30,38 @@ def test_noise_is_not_taken_for_that():
     assert sample(model, **RUN | {"max_evaluations": 10_000}).status == "finished"
 
 
-def test_a_posterior_far_from_the_reference_is_refused_with_a_start_that_works():
-    options = {"args": (1e6,), "vectorized": True}
+def test_a_posterior_far_from_the_reference_is_served_by_auto_and_refused_by_a_plain_ladder():
+    model = Model.from_log_posterior(normal, start=[0], args=(1e6,), vectorized=True)
+    assert_evidence(model, 0)
     with pytest.raises(InputError, match=r"lies near x0=(1e\+06|1\.00|99\d{4}).*`start`"):
-        sample(Model.from_log_posterior(normal, start=[0], **options), **RUN)
-    assert_evidence(Model.from_log_posterior(normal, start=[1e6], **options), 0)
+        sample(model, "apt", **RUN)
+
+
+def test_a_posterior_far_wider_than_the_reference_is_served():
+    assert_evidence(Model.from_log_posterior(normal, start=[0, 0], args=(5e6, np.array([1e7, 1])), vectorized=True), 0)
+
+
+@pytest.mark.parametrize(
+    "improper",
+    [
+        lambda x: -(x[:, 0] ** 2),
+        lambda x: -(x[:, 0] ** 2) + x[:, 1],
+        lambda x: -((x[:, 0] + x[:, 1] / 2) ** 2),
+        lambda x: -(x[:, 0] ** 2) + np.logaddexp(-(x[:, 1] ** 2), -20),
+    ],
+    ids=["unused", "rising", "ridge", "plateau"],
+)
+def test_an_improper_posterior_is_refused_at_once_by_the_parameter_s_name(improper, request):
+    name = "[ab]" if "ridge" in request.node.name else "b"
+    with pytest.raises(InputError, match=f"looks improper.*however far '{name}' goes"):
+        sample(
+            Model.from_log_posterior(improper, names=["a", "b"], vectorized=True), **RUN | {"max_evaluations": 50_000}
+        )
+
+
+def test_heavy_tails_are_not_taken_for_that():
+    model = Model.from_log_posterior(lambda x: -np.log(np.pi * (1 + x[:, 0] ** 2)), names=1, vectorized=True)
+    assert_evidence(model, 0)
 
 
 def test_a_posterior_past_the_last_float_of_the_cube_is_refused():
