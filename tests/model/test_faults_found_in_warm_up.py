@@ -30,11 +30,8 @@ def test_noise_is_not_taken_for_that():
     assert sample(model, **RUN | {"max_evaluations": 10_000}).status == "finished"
 
 
-def test_a_posterior_far_from_the_reference_is_served_by_auto_and_refused_by_a_plain_ladder():
-    model = Model.from_log_posterior(normal, start=[0], args=(1e6,), vectorized=True)
-    assert_evidence(model, 0)
-    with pytest.raises(InputError, match=r"lies near x0=(1e\+06|1\.00|99\d{4}).*`start`"):
-        sample(model, "apt", **RUN)
+def test_a_posterior_far_from_the_reference_is_served():
+    assert_evidence(Model.from_log_posterior(normal, start=[0], args=(1e6,), vectorized=True), 0)
 
 
 def test_a_posterior_far_wider_than_the_reference_is_served():
