@@ -114,7 +114,9 @@ def about_modes(
     for row in np.unique(chosen):
         widths, normal = optima.precision[row] ** -0.5, rng.standard_normal(u[chosen == row].shape)
         if every_scale:
-            scale = FINEST_SCALE * (FINEST_SCALE * widths.min()) ** -rng.random((len(normal), 1))
+            # Half lie within the mode, where a spike would hide.
+            level = rng.uniform(-1, 1, (len(normal), 1))
+            scale = np.where(level < 0, FINEST_SCALE, widths.min()) ** -level
             widths = np.minimum(widths * scale, 1)
         u[chosen == row] = optima.mean[row] + normal * widths @ optima.axes[row].T * objective.prior_spread
     inside = (u > objective.chart.low) & (u < objective.chart.high)

@@ -16,7 +16,7 @@ from ptmpi.search.starts import Ranking
 STAGE_VALUES = 2**21
 # Of a stage's points: at most for a line or two along every parameter, and likewise for draws that are not the prior's.
 SIDE_SHARE = 0.06
-# Once the prior has had its required draws, this share goes to lines along suspect parameters, or to those other draws.
+# Once the prior has had its required draws, this share goes to lines along flat or rugged parameters.
 LATER_SHARE = 0.75
 # While modes lack arrivals, or the landscape is rugged, a stage's climbs may cost this share of its points.
 CLIMB_SHARE = 0.2
@@ -78,38 +78,24 @@ class Stages:
             from_prior = min(owed, int(count / (1 + SIDE_SHARE)))
             others = int(SIDE_SHARE * from_prior)
         else:
-            others = int(count * (1 - LATER_SHARE if (state.rugged | state.flat).any() else LATER_SHARE / 1.5))
+            others = count // 2
             from_prior = count - others
         state.points, state.prior_draws = state.points + from_prior + others, state.prior_draws + from_prior
         return draws.scattered(from_prior, others, state.optima, self.objective, self._random("scattered"))
 
     def next_starts(self, stage: Stage, scattered: Draws) -> Starts | None:
-        """The stage's next batch. If there is none, it is over."""
-        state, last = self.state, self.state.batch
-        scores, error = self._scores(scattered)
-        height = scores[bool(len(state.optima))]
-        values = [score(scattered.log_density, np.arange(len(scattered.x))) for score in scores]
-        surprises = int(np.sum(~scattered.used & (values[0] > SURPRISE))) if len(state.optima) else 0
-        spare = int((CLIMB_SHARE * stage.size - stage.climb_calls) / self.budget.cost_of_climb)
-        seeking = not (state.confirmed or state.inconclusive)
-        # Batches follow each other only while they bring something.
-        fruitful = (last.new_optima or last.needed_arrivals) and not state.inconclusive
-        if state.rugged.any():
-            # New peaks are the rule here, and the next stage's lines are the better way to more.
-            wanted = -1 if stage.batches else max(spare, 0)
-        elif not stage.batches and state.stages == 1 and error > POOR_PREDICTION and self.budget.thorough:
-            wanted = max(LARGE_BATCH, spare)
-        elif not stage.batches or (fruitful and (last.weighty_news or ((surprises or seeking) and spare > 0))):
-            wanted = min(max(surprises, spare * seeking), LARGE_BATCH, max(spare, LARGE_BATCH * (state.stages == 1)))
-            wanted = max(wanted, 2 * last.new_optima * last.weighty_news)
-        else:
-            wanted = -1
-        count = min(max(wanted, self.budget.batch_size), self.budget.affordable_starts) if wanted >= 0 else 0
-        rankings = [
-            Ranking(scattered, each, low=score is not height) for each, score in zip(values, scores, strict=True)
-        ]
+        """The stage's next batch. If there is none, the stage is over."""
+        state, rows = self.state, np.arange(len(scattered.x))
+        height = starts.height_score(scattered)
+        surprise, error = self._surprise(scattered)
+        neighbours = None if state.rugged.any() else starts.neighbour_score(scattered)
+        scores = [score for score in (surprise, height, neighbours) if score]
+        rankings = [Ranking(scattered, score(scattered.log_density, rows), low=score is not height) for score in scores]
+        surprises = int(np.sum(~scattered.used & (rankings[0].scores > SURPRISE))) if surprise else 0
         rankings.insert(1, Ranking(stage.lines, starts.line_peaks(stage.lines, state.optima), low=False))
-        if error > POOR_PREDICTION and not state.rugged.any():
+        poorly_predicted = error > POOR_PREDICTION and not state.rugged.any()
+        count = min(self._batch_size(stage, surprises, poorly_predicted), self.budget.affordable_starts)
+        if poorly_predicted:
             # A mode may lie just where the known ones are lowest, and there no score would point to it.
             rng = self._random("chance")
             rankings += [Ranking(scattered, starts.chance_score(scattered, rng), low=True) for _ in range(2)]
@@ -117,6 +103,26 @@ class Stages:
         if not (chosen := starts.best_in_turn(rankings, count)):
             self._close(scattered, scores)
         return chosen
+
+    def _batch_size(self, stage: Stage, surprises: int, poorly_predicted: bool) -> int:
+        state, last, usual = self.state, self.state.batch, self.budget.batch_size
+        spare = int((CLIMB_SHARE * stage.size - stage.climb_calls) / self.budget.cost_of_climb)
+        if state.rugged.any():
+            # New peaks are the rule here, and the next stage's lines are the better way to more.
+            return 0 if stage.batches else max(usual, spare)
+        first_stage = state.stages == 1 and self.budget.thorough
+        if first_stage and poorly_predicted and not stage.batches:
+            return max(LARGE_BATCH, spare)
+        seeking = not (state.confirmed or state.inconclusive)
+        size = max(usual, min(max(surprises, spare * seeking), LARGE_BATCH, LARGE_BATCH if first_stage else spare))
+        if not stage.batches:
+            return size
+        # Batches follow each other only while they bring something.
+        if state.inconclusive or not (last.new_optima or last.needed_arrivals):
+            return 0
+        if last.weighty_news:
+            return max(size, 2 * last.new_optima)
+        return size if (surprises or seeking) and spare > 0 else 0
 
     def _close(self, scattered: Draws, scores: list[starts.Score]) -> None:
         """Note what the stage has shown, now that its climbs are over."""
@@ -147,17 +153,13 @@ class Stages:
                 shares.append(np.quantile((2 * width * np.sqrt(2 * heights.max()) * density)[heights > 0], 0.25))
         return float(min(shares, default=1))
 
-    def _scores(self, scattered: Draws) -> tuple[list[starts.Score], float]:
-        """The ways to rank points, that by surprise first; and the error of the known modes' predictions."""
-        state, scores, error = self.state, [starts.height_score(scattered)], np.inf
-        # A mode that lacks arrivals explains nothing, so that it is found again just as an unknown one would be.
+    def _surprise(self, scattered: Draws) -> tuple[starts.Score | None, float]:
+        """A mode that lacks arrivals explains nothing, so that it is found again just as an unknown one would be."""
+        state = self.state
+        if not len(state.optima):
+            return None, np.inf
         known = state.optima if state.unconfirmed.all() else state.optima.take(~state.unconfirmed)
-        if len(known):
-            surprise, error = starts.surprise_score(scattered, known.take(slice(PREDICTING_MODES)), self.objective)
-            scores.insert(0, surprise)
-        if not state.rugged.any() and (neighbours := starts.neighbour_score(scattered)):
-            scores.append(neighbours)
-        return scores, error
+        return starts.surprise_score(scattered, known.take(slice(PREDICTING_MODES)), self.objective)
 
     def _random(self, purpose: str) -> np.random.Generator:
         return self.budget.setup.random.independent("search", purpose, self.state.stages)
