@@ -16,8 +16,6 @@ from ptmpi.search.optima import PREDICTING_MODES, Optima, capacity, tolerance
 
 # A step of the search, after which a run can pause, has this many batches of climbing.
 STEP_BATCHES = 8
-# Of a large batch, this share climbs on after its Newton step.
-KEPT_SHARE = 0.25
 # Noise may differ from place to place, so it is measured at this many.
 NOISE_PLACES = 3
 # Optima of one height are taken for the same within this many of the prior's spreads.
@@ -104,7 +102,7 @@ class Climbing:
         """Move the low starts by a Newton step, in place. Returns the rows that are worth a climb after that.
 
         A climb from far down is long, and seldom ends on anything new. So the low starts must now be higher than the
-        others. Of those, the highest go on, and first the ones that lie across a valley from the known modes.
+        others, and only the highest of them go on, to make a quarter of the batch.
         """
         state, objective, evaluate_each = self.state, self.objective, self.budget.setup.evaluate_each
         low, values = np.flatnonzero(starts.low), starts.log_density.copy()
@@ -113,12 +111,7 @@ class Climbing:
         held = state.optima.holding(u, values, objective, state.noise) >= 0
         values_above = values - objective.penalty(u) > min(starts.log_density[~starts.low], default=-np.inf)
         rows = np.flatnonzero(starts.low & ~held & values_above)
-        rows = rows[np.argsort(-values[rows], kind="stable")]
-        if len(rows) > (most := max(LEAST_STARTS, int(KEPT_SHARE * len(u)))):
-            ways = [state.optima.joined_to(u[row], values[row], objective, state.noise) for row in rows]
-            apart = np.array(evaluate_each(ways)) < 0
-            rank = np.minimum(np.arange(len(rows)), np.where(apart, apart.cumsum() - 1.5, np.inf))
-            rows = rows[np.argsort(rank, kind="stable")[:most]]
+        rows = rows[np.argsort(-values[rows], kind="stable")[: max(LEAST_STARTS, len(u) // 4)]]
         return np.append(np.flatnonzero(held | ~starts.low), rows)
 
     def _measure_noise(self, starts: np.ndarray) -> None:
