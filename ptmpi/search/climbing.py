@@ -40,7 +40,7 @@ class Climbing:
                 covariance[row] = optima.axes[mode] / optima.precision[mode] @ optima.axes[mode].T
             # Among very many peaks one is always near, and a long step would only pass it by.
             if starts.low.any() and self.budget.hessians_are_cheap and not state.rugged.any():
-                kept = self._lift(u, covariance, starts)
+                kept = self._lift(u, covariance, starts.low)
                 u, covariance, parent = u[kept], covariance[kept], parent[kept]
             # The shape shortens a climb. The size would mislead far from the peak, and BFGS is slow to widen it.
             covariance /= np.diagonal(covariance, axis1=1, axis2=2).max(axis=1)[:, None, None]
@@ -98,21 +98,18 @@ class Climbing:
         held = self.state.optima.holding(u, climbs.value, self.objective, self.state.noise)
         return np.where((climbs.steps > 1) | ~climbs.running, held, -1)
 
-    def _lift(self, u: np.ndarray, covariance: np.ndarray, starts: Starts) -> np.ndarray:
-        """Move the low starts by a Newton step, in place. Returns the rows that are worth a climb after that.
+    def _lift(self, u: np.ndarray, covariance: np.ndarray, low: np.ndarray) -> np.ndarray:
+        """Move the `low` starts by a Newton step, in place. Returns the rows that are worth a climb after that.
 
-        A climb from far down is long, and seldom ends on anything new. So the low starts must now be higher than the
-        others, and only the highest of them go on, to make a quarter of the batch.
+        A climb from far down is long, and seldom ends on anything new. So of the low starts that have not entered a
+        known mode only the highest go on, up to half of the batch.
         """
-        state, objective, evaluate_each = self.state, self.objective, self.budget.setup.evaluate_each
-        low, values = np.flatnonzero(starts.low), starts.log_density.copy()
-        lifted = evaluate_each([newton_step(u[row], covariance[row], objective, state.noise) for row in low])
-        u[low], values[low], covariance[low] = zip(*lifted, strict=True)
-        held = state.optima.holding(u, values, objective, state.noise) >= 0
-        values_above = values - objective.penalty(u) > min(starts.log_density[~starts.low], default=-np.inf)
-        rows = np.flatnonzero(starts.low & ~held & values_above)
-        rows = rows[np.argsort(-values[rows], kind="stable")[: max(LEAST_STARTS, len(u) // 4)]]
-        return np.append(np.flatnonzero(held | ~starts.low), rows)
+        state, objective, rows = self.state, self.objective, np.flatnonzero(low)
+        steps = [newton_step(u[row], covariance[row], objective, state.noise) for row in rows]
+        u[rows], values, covariance[rows] = map(np.array, zip(*self.budget.setup.evaluate_each(steps), strict=True))
+        outside = state.optima.holding(u[rows], values, objective, state.noise) < 0
+        ranked = rows[outside][np.argsort(-values[outside], kind="stable")]
+        return np.delete(np.arange(len(u)), ranked[max(LEAST_STARTS, len(u) // 2) :])
 
     def _measure_noise(self, starts: np.ndarray) -> None:
         """Within the known modes if there are any, since noise often grows with the depth below them."""

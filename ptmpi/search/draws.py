@@ -60,13 +60,12 @@ class Starts(Rows):
     """Positions to climb from. A `low` one was chosen for something other than its height."""
 
     x: np.ndarray
-    log_density: np.ndarray
     parent: np.ndarray
     low: np.ndarray
 
     @classmethod
     def at(cls, x: np.ndarray) -> Self:
-        return cls(x, np.full(len(x), -np.inf), np.full(len(x), -1), np.zeros(len(x), bool))
+        return cls(x, np.full(len(x), -1), np.zeros(len(x), bool))
 
 
 def scattered(from_prior: int, others: int, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:

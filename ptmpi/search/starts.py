@@ -155,7 +155,7 @@ def best_in_turn(rankings: list[Ranking], count: int) -> Starts | None:
         draws, _, low = rankings[number]
         if len(chosen) < count and not draws.used[row]:
             draws.used[row] = True
-            chosen.append(Starts(draws.x[[row]], draws.log_density[[row]], draws.parent[[row]], np.array([low])))
+            chosen.append(Starts(draws.x[[row]], draws.parent[[row]], np.array([low])))
     return Starts.joined(chosen) if chosen else None
 
 
