@@ -1,17 +1,19 @@
 """The search finds the modes that it promises to find, stops when it should, and says what it has ruled out."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial import KDTree
 from search_alone import begin, finish, searched
 
 import ptmpi
 from ptmpi.core.parts import Goal
 from ptmpi.core.records import decode, encode
 from ptmpi.errors import InputError
-from ptmpi.search import multistart
+from ptmpi.search import draws, multistart
 
 QUIET = {"seed": 1, "progress": False}
 
@@ -179,3 +181,39 @@ def test_a_local_search_trusts_the_start_and_says_so():
     assert 'No search for other modes was made (search="local")' in str(result.summary())
     with pytest.raises(InputError, match="needs a `start`"):
         ptmpi.sample(model, local, **QUIET)
+
+
+@pytest.mark.parametrize(
+    ("number", "seed", "modes"),
+    [(1031, 2, 2), (1117, 1, 3), (1026, 1, 4), (1073, 1, 3)],
+    ids=["by a Newton step from a chance start", "by a large batch", "from the prior's middle", "along lines"],
+)
+def test_the_modes_of_random_posteriors_are_found(number, seed, modes, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).with_name("benchmarks"))
+    from random_posteriors import Posterior
+
+    posterior = Posterior(number)
+    search = searched(posterior.model(), seed, Goal(250_000 if posterior.peaks is not None else 120_000, ess=4000))
+    assert (posterior.membership(search.modes.mean) > 0.5).any(axis=0).sum() == modes
+
+
+def test_a_mode_that_was_reached_once_keeps_the_search_going():
+    search = searched(pair(4, 0.055))
+    assert search.record()["complete"] and search.record()["weighty_modes"] == 2
+    assert search.state.optima.arrivals.min() >= 3
+    assert 50_000 < search.state.calls < 500_000
+
+
+def test_even_draws_leave_no_gaps_and_keep_a_joint_prior():
+    rng, model = np.random.default_rng(0), in_box(banana, 2)
+    # Independent draws would miss one in eight of these discs.
+    radius, centres = np.sqrt(7e-5 * 400 / np.pi), rng.uniform(-9, 9, (2000, 2))
+    assert np.mean(KDTree(draws.even_prior_draws(30_000, model, rng)).query(centres)[0] > radius) < 0.04
+    x = draws.even_prior_draws(1000, in_box(banana, 2, constraints=[("x0", "x1")]), rng)
+    assert (x[:, 0] <= x[:, 1]).all()
+
+
+def test_a_peak_against_a_wall_is_kept_but_confirms_nothing():
+    search = searched(in_box(lambda x: np.where(x.sum(1) < -1, log_normal(x, 1, 0.3), -np.inf), 4))
+    assert search.needs_ladder and search.record()["complete"]
+    assert search.modes.mean[0] == pytest.approx([-0.25] * 4, abs=0.3)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.core.parts import Setup
+from ptmpi.search.curvature import hessian_cost
 from ptmpi.search.findings import Findings
 from ptmpi.search.optima import MOST_VALUES
 
@@ -57,13 +58,8 @@ class SearchBudget:
         return max(1, state.climb_calls / state.started) if state.started else guess
 
     @property
-    def cost_of_hessian(self) -> int:
-        ndim = self.setup.model.ndim
-        return 2 * ndim if self.setup.model.has_gradient else ndim**2
-
-    @property
     def hessians_are_cheap(self) -> bool:
-        return self.cost_of_hessian <= self.cost_of_climb
+        return hessian_cost(self.setup.model) <= self.cost_of_climb
 
     @property
     def affordable_starts(self) -> int:

@@ -7,15 +7,17 @@ import numpy as np
 from ptmpi.search.bfgs import MOST_RESTARTS, Climbs
 from ptmpi.search.budget import LEAST_STARTS, SEARCH_SHARE, SearchBudget
 from ptmpi.search.curvature import newton_step
-from ptmpi.search.draws import Starts, about_modes
+from ptmpi.search.draws import FEW_PARAMETERS, Starts, about_modes
 from ptmpi.search.endings import MOST_FUNNELS, Ending, examine
 from ptmpi.search.findings import Batch, Findings
-from ptmpi.search.noise import measure_noise
+from ptmpi.search.noise import measure_noise, ties
 from ptmpi.search.objective import Objective, Routine
 from ptmpi.search.optima import PREDICTING_MODES, Optima, capacity, tolerance
 
 # A step of the search, after which a run can pause, has this many batches of climbing.
 STEP_BATCHES = 8
+# In spreads of the prior: steps of every size along a flat parameter, which find the way up a faint trace.
+TRACE_STEPS, TRACE_ROUNDS = np.append(0, np.outer([1, -1], 4.0 ** -np.arange(2, 14))), 3
 # Noise may differ from place to place, so it is measured at this many.
 NOISE_PLACES = 3
 # Optima of one height are taken for the same within this many of the prior's spreads.
@@ -33,6 +35,8 @@ class Climbing:
         u, parent = objective.chart.forward(starts.x)[0], starts.parent
         if not (state.stage and state.stage.batches):
             self._measure_noise(u)
+        if len(flat := np.flatnonzero(state.flat)) and len(flat) <= FEW_PARAMETERS:
+            u = np.array(setup.evaluate_each([_follow_trace(start, flat, objective) for start in u]))
         covariance, top = np.tile(np.eye(u.shape[1]), (len(u), 1, 1)), np.inf
         if len(optima := state.optima.take(slice(PREDICTING_MODES))):
             top = optima.value.max()
@@ -183,3 +187,14 @@ class Climbing:
         same_values = (np.abs(np.sort(optima.mean) - np.sort(new.mean)) < SAME_PLACE * spread).all(axis=1)
         rows = np.flatnonzero(same_values & (np.abs(optima.value - new.value) < tolerance(self.state.noise)))
         return int(rows[0]) if len(rows) and len(self.state.symmetries) else None
+
+
+def _follow_trace(u: np.ndarray, flat: np.ndarray, objective: Objective) -> Routine[np.ndarray]:
+    """On flat ground, the far tail of a narrow peak changes the likelihood too little for a climb to notice."""
+    steps = np.multiply.outer(TRACE_STEPS, np.diag(objective.prior_spread)[flat]).reshape(-1, len(u))
+    for _ in range(TRACE_ROUNDS):
+        values = objective.as_returned((yield from objective.points(u + steps)))
+        if ties(np.array([values[0], values.max()]))[0]:
+            break
+        u = u + steps[values.argmax()]
+    return u

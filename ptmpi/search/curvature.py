@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptmpi.core.points import Points
+from ptmpi.model import Model
 from ptmpi.search.objective import Objective, Routine
 
 # Steps are sized to lose this many nats, which is near the peak, or this many times the noise if that is more.
@@ -23,6 +24,12 @@ class Quadratic(NamedTuple):
     point: Points
     slope: np.ndarray
     hessian: np.ndarray
+    # Whether even the shortest steps met impossible points.
+    at_wall: bool
+
+
+def hessian_cost(model: Model) -> int:
+    return 2 * model.ndim if model.has_gradient else model.ndim**2
 
 
 def principal_steps(covariance: np.ndarray) -> np.ndarray:
@@ -44,10 +51,11 @@ def measure_quadratic(
         slopes = np.nan_to_num(objective.gradient_of(around, points))
         ahead, behind = np.split(slopes[1:], 2)
         hessian = np.linalg.solve(steps / stretch, (behind - ahead) / (2 * GRADIENT_STEP)) / stretch[:, None]
-        return Quadratic(points[:1], slopes[0] + penalty_slope, (hessian + hessian.T) / 2 + np.diag(penalty_curvature))
-    steps, (point, rises, curvature) = yield from second_differences(u, steps, objective, noise, crosswise)
+        hessian = (hessian + hessian.T) / 2 + np.diag(penalty_curvature)
+        return Quadratic(points[:1], slopes[0] + penalty_slope, hessian, not points.feasible.all())
+    steps, (point, rises, curvature, at_wall) = yield from second_differences(u, steps, objective, noise, crosswise)
     inverse = np.linalg.inv(steps / stretch) / stretch[:, None]
-    return Quadratic(point, inverse @ rises, inverse @ curvature @ inverse.T)
+    return Quadratic(point, inverse @ rises, inverse @ curvature @ inverse.T, at_wall)
 
 
 def second_differences(
@@ -87,7 +95,8 @@ def second_differences(
         curvature[first, second] = curvature[second, first] = np.where(
             np.isfinite(across), across.clip(-limit, limit), 0
         )
-    return steps, Quadratic(point, np.where(usable & (whole == 0), rises, 0), curvature)
+    at_wall = not usable[whole == 0].all()
+    return steps, Quadratic(point, np.where(usable & (whole == 0), rises, 0), curvature, at_wall)
 
 
 def newton_step(

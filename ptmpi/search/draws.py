@@ -75,7 +75,7 @@ def scattered(from_prior: int, others: int, optima: Optima, objective: Objective
     # With many parameters every prior draw lies far from the middle, and priors are chosen to surround the modes.
     outer = chart.forward(objective.widened(model.draw_prior(others - len(beside), rng)))[0]
     inner = centre + (outer - centre) * rng.random((len(outer), 1))
-    plain = objective.widened(_even_prior_draws(from_prior, model, rng))
+    plain = objective.widened(even_prior_draws(from_prior, model, rng))
     x = np.concatenate([plain, chart.backward(np.concatenate([inner, beside]))[0]])
     return Draws.at(x, np.concatenate([np.full(len(x) - len(beside), -1), parent]), from_prior)
 
@@ -122,7 +122,7 @@ def about_modes(
     return np.where(inside, u, optima.mean[chosen]), optima.number[chosen]
 
 
-def _even_prior_draws(count: int, model: Model, rng: np.random.Generator) -> np.ndarray:
+def even_prior_draws(count: int, model: Model, rng: np.random.Generator) -> np.ndarray:
     """Where the priors are independent, each column is put in the order of a shifted Kronecker sequence.
 
     Every point is still a draw from the prior, but they leave no large gaps.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.search.bfgs import MOST_RESTARTS, STALL_GAIN, Climbs
-from ptmpi.search.curvature import measure_quadratic
+from ptmpi.search.curvature import hessian_cost, measure_quadratic
 from ptmpi.search.funnels import Funnel, measure_funnel
 from ptmpi.search.objective import Objective, Routine
 from ptmpi.search.optima import Optima, capacity, tolerance
@@ -60,12 +60,9 @@ def examine(
     optimum, stretch = Optima.one(u, quadratic, objective), objective.stretch(u)
     root = optimum.axes[0] / np.sqrt(optimum.precision[0]) * (objective.prior_spread / stretch)[:, None]
     slope = quadratic.slope * stretch
-    optimum.converged[:] = ((slope @ root) ** 2).sum() / 2 < STALL_GAIN + ndim * noise
-    if (
-        not optimum.converged[0]
-        and climb.restarts[0] < MOST_RESTARTS
-        and affordable > 2 * ndim**2 / (1 + ndim * objective.model.has_gradient)
-    ):
+    short = ((slope @ root) ** 2).sum() / 2 > STALL_GAIN + ndim * noise
+    optimum.converged[:] = not (short or quadratic.at_wall)
+    if short and climb.restarts[0] < MOST_RESTARTS and affordable > 2 * hessian_cost(objective.model):
         climb.restart(slope, root @ root.T, objective)
         return Ending(climb, restarted=True)
     replaces = int(optima.number[near]) if near >= 0 and not optima.converged[near] else None

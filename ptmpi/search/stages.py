@@ -9,7 +9,7 @@ from ptmpi.search.budget import LEAST_STARTS, SearchBudget
 from ptmpi.search.draws import LINE_POINTS, Draws, Starts
 from ptmpi.search.findings import CHANCE_OF_ARRIVAL, PRIOR_DRAWS, Findings, Stage
 from ptmpi.search.objective import Objective
-from ptmpi.search.optima import PREDICTING_MODES
+from ptmpi.search.optima import PREDICTING_MODES, Optima
 from ptmpi.search.starts import Ranking
 
 # A stage's points stay in memory and in checkpoints until its climbs are over.
@@ -87,12 +87,16 @@ class Stages:
         """The stage's next batch. If there is none, the stage is over."""
         state, rows = self.state, np.arange(len(scattered.x))
         height = starts.height_score(scattered)
-        surprise, error = self._surprise(scattered)
+        surprise, error = self._surprise(scattered, state.optima)
         neighbours = None if state.rugged.any() else starts.neighbour_score(scattered)
         scores = [score for score in (surprise, height, neighbours) if score]
         rankings = [Ranking(scattered, score(scattered.log_density, rows), low=score is not height) for score in scores]
         surprises = int(np.sum(~scattered.used & (rankings[0].scores > SURPRISE))) if surprise else 0
         rankings.insert(1, Ranking(stage.lines, starts.line_peaks(stage.lines, state.optima), low=False))
+        if state.unconfirmed.any() and (again := self._surprise(scattered, state.optima.take(~state.unconfirmed))[0]):
+            # Modes that lack arrivals are left out, so that they are found again just as unknown ones would be.
+            derived = np.isin(scattered.parent, state.optima.number[state.unconfirmed])
+            rankings.insert(1, Ranking(scattered, np.where(derived, -np.inf, again(scattered.log_density, rows)), True))
         poorly_predicted = error > POOR_PREDICTION and not state.rugged.any()
         count = min(self._batch_size(stage, surprises, poorly_predicted), self.budget.affordable_starts)
         if poorly_predicted:
@@ -153,12 +157,9 @@ class Stages:
                 shares.append(np.quantile((2 * width * np.sqrt(2 * heights.max()) * density)[heights > 0], 0.25))
         return float(min(shares, default=1))
 
-    def _surprise(self, scattered: Draws) -> tuple[starts.Score | None, float]:
-        """A mode that lacks arrivals explains nothing, so that it is found again just as an unknown one would be."""
-        state = self.state
-        if not len(state.optima):
+    def _surprise(self, scattered: Draws, known: Optima) -> tuple[starts.Score | None, float]:
+        if not len(known):
             return None, np.inf
-        known = state.optima if state.unconfirmed.all() else state.optima.take(~state.unconfirmed)
         return starts.surprise_score(scattered, known.take(slice(PREDICTING_MODES)), self.objective)
 
     def _random(self, purpose: str) -> np.random.Generator:
