@@ -198,7 +198,7 @@ def test_the_modes_of_random_posteriors_are_found(number, seed, modes, monkeypat
 
 
 def test_a_mode_that_was_reached_once_keeps_the_search_going():
-    search = searched(pair(4, 0.055))
+    search = searched(pair(4, 0.072))
     assert search.record()["complete"] and search.record()["weighty_modes"] == 2
     assert search.state.optima.arrivals.min() >= 3
     assert 50_000 < search.state.calls < 500_000
