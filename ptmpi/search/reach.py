@@ -36,7 +36,7 @@ def needed_widening(state: Findings, objective: Objective) -> np.ndarray:
         values, axes = np.linalg.eigh(hessian / np.sqrt(np.outer(hessian.diagonal(), hessian.diagonal())))
         if state.widenings > 1 and values[0] < LEVEL_RIDGE:
             _refuse(objective, int(np.abs(axes[:, 0]).argmax()))
-    elif state.diverged_value > -np.inf and not state.funnels:
+    elif state.diverged_value > -np.inf:
         u = state.diverged_at
     else:
         return factor
