@@ -106,6 +106,7 @@ class MpiRanks(Ranks):
         return values[0]
 
     def lead(self, work: Callable[[], T], context: Any = None) -> T:
+        self.workers.next_lead()
         if not self.is_root:
             result, error = self._share(self.comm, None, partial(self.workers.serve, context=context))
             if error is not None:

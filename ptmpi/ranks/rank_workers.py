@@ -9,7 +9,7 @@ from ptmpi.ranks.reports import portable
 from ptmpi.ranks.waiting import Waiter
 from ptmpi.ranks.workers import Reply, Task, Workers, perform
 
-_TASK, _REPLY = 3, 4
+_REPLY, _FIRST_TASK_TAG, _TASK_TAGS = 3, 4, 30_000
 # After an error, calls under way get this long to end. The error can then be raised on every rank, and be caught.
 _DRAIN_SECONDS = 2.0
 
@@ -21,14 +21,19 @@ class RankWorkers(Workers):
         self._comm, self._wait, self._ranks_per_call = comm, wait, ranks_per_call
         self.size = comm.size - 1
         self._unanswered = [0] * self.size
+        self._tag = _FIRST_TASK_TAG
         # A request holds its message's buffer.
         self._sending: list[Any] = []
+
+    def next_lead(self) -> None:
+        """On every rank. Rank 0 may be a lead ahead of a worker, which must leave the new tasks until then."""
+        self._tag = _FIRST_TASK_TAG + (self._tag + 1 - _FIRST_TASK_TAG) % _TASK_TAGS
 
     def name(self, worker: int) -> str:
         return f"rank {(worker + 1) * self._ranks_per_call}"
 
     def send(self, worker: int, task: Task) -> None:
-        request = self._comm.isend(task, worker + 1, _TASK)
+        request = self._comm.isend(task, worker + 1, self._tag)
         if not self._unanswered[worker]:
             # A large message moves only while both ends are inside MPI, and rank 0 may next make a call of its own.
             self._wait.until(request.Test)
@@ -60,10 +65,10 @@ class RankWorkers(Workers):
         """On the other ranks: perform tasks until `is_over`."""
         comm, failure = self._comm, None
         while True:
-            self._wait.until(lambda: is_over() or comm.Iprobe(0, _TASK))
+            self._wait.until(lambda: is_over() or comm.Iprobe(0, self._tag))
             if is_over():
                 return
-            task = comm.recv(None, 0, _TASK)
+            task = comm.recv(None, 0, self._tag)
             # A group whose call has failed is out of step, and could not make another.
             reply = failure or perform(task, context)
             if reply.error is not None:

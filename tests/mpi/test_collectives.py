@@ -78,6 +78,19 @@ def test_a_failed_task_is_raised_on_every_rank(ranks):
     assert ranks.lead(lambda: "still in step") == "still in step"
 
 
+def test_a_worker_that_is_slow_to_leave_one_lead_keeps_the_next_ones_tasks_for_it(ranks, monkeypatch):
+    serve, evaluator = ranks.workers.serve, slow_evaluator(ranks)
+
+    def slowly(is_over, context):
+        late = time.monotonic() + 0.3
+        serve(lambda: time.monotonic() > late and is_over(), context)
+
+    if not ranks.is_root:
+        monkeypatch.setattr(ranks.workers, "serve", slowly)
+    ranks.lead(lambda: None)
+    assert len(ranks.lead(lambda: evaluator.spread(square_with_rank, range(6)), evaluator.caller)) == 6
+
+
 def test_a_batch_is_shared_and_returns_in_order(ranks):
     evaluator, x = slow_evaluator(ranks), np.random.default_rng(1).uniform(size=(300, 2))
     points = ranks.lead(lambda: evaluator.evaluate(x), evaluator.caller)
