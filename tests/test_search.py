@@ -197,6 +197,14 @@ def test_the_modes_of_random_posteriors_are_found(number, seed, modes, monkeypat
     assert (posterior.membership(search.modes.mean) > 0.5).any(axis=0).sum() == modes
 
 
+def test_several_curved_modes_call_for_more_starts(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).with_name("benchmarks"))
+    from random_posteriors import Posterior
+
+    posterior = Posterior(1149)
+    assert (posterior.membership(searched(posterior.model()).modes.mean) > 0.5).any(axis=0).all()
+
+
 def test_a_mode_that_was_reached_once_keeps_the_search_going():
     search = searched(pair(4, 0.072))
     assert search.record()["complete"] and search.record()["weighty_modes"] == 2

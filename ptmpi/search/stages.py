@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptmpi.search import draws, starts
-from ptmpi.search.budget import LEAST_STARTS, SearchBudget
+from ptmpi.search.budget import LEAST_STARTS, POINTS_SHARE, SearchBudget
 from ptmpi.search.draws import LINE_POINTS, Draws, Starts
 from ptmpi.search.findings import CHANCE_OF_ARRIVAL, PRIOR_DRAWS, Findings, Stage
 from ptmpi.search.objective import Objective
@@ -24,6 +24,8 @@ CLIMB_SHARE = 0.2
 SURPRISE = 5.0
 # If predictions err by this share of the depth, few small modes stand out, and it takes a large batch to find others.
 POOR_PREDICTION, LARGE_BATCH = 0.02, 24
+# Where such a posterior has shown several modes it may well have more, and each calls for this many starts.
+STARTS_PER_MODE = 64
 # Lines along a rugged parameter must put this many points on a narrow peak. Most miss it in the other parameters.
 POINTS_ON_A_PEAK = 40
 
@@ -101,7 +103,7 @@ class Stages:
         count = min(self._batch_size(stage, surprises, poorly_predicted), self.budget.affordable_starts)
         if poorly_predicted:
             # A mode may lie just where the known ones are lowest, and there no score would point to it.
-            rng = self._random("chance")
+            rng = self._random(f"chance {stage.batches}")
             rankings += [Ranking(scattered, starts.chance_score(scattered, rng), low=True) for _ in range(2)]
             state.effective_draws += 2 * count / len(rankings) * CHANCE_OF_ARRIVAL
         if not (chosen := starts.best_in_turn(rankings, count)):
@@ -117,6 +119,11 @@ class Stages:
         first_stage = state.stages == 1 and self.budget.thorough
         if first_stage and poorly_predicted and not stage.batches:
             return max(LARGE_BATCH, spare)
+        weighty = len(np.unique(state.optima.number[state.optima.weighty()]))
+        owed = STARTS_PER_MODE * weighty * (weighty > 1) - state.started
+        affordable = int((POINTS_SHARE * self.budget.whole - state.climb_calls) / self.budget.cost_of_climb)
+        if first_stage and poorly_predicted and min(owed, affordable) >= usual and not state.inconclusive:
+            return min(owed, affordable, 4 * LARGE_BATCH)
         seeking = not (state.confirmed or state.inconclusive)
         size = max(usual, min(max(surprises, spare * seeking), LARGE_BATCH, LARGE_BATCH if first_stage else spare))
         if not stage.batches:
