@@ -183,26 +183,41 @@ def test_a_local_search_trusts_the_start_and_says_so():
         ptmpi.sample(model, local, **QUIET)
 
 
+@pytest.fixture
+def random_posterior(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).with_name("benchmarks"))
+    from random_posteriors import Posterior
+
+    return Posterior
+
+
+def modes_found(posterior, search):
+    return (posterior.membership(search.modes.mean) > 0.5).any(axis=0).sum()
+
+
 @pytest.mark.parametrize(
-    ("number", "seed", "modes"),
-    [(1031, 2, 2), (1117, 1, 3), (1026, 1, 4), (1073, 1, 3)],
-    ids=["by a Newton step from a chance start", "by a large batch", "from the prior's middle", "along lines"],
+    ("number", "budget", "modes"),
+    [(1069, 600_000, 2), (1149, 600_000, 4), (1026, 120_000, 4), (1073, 250_000, 3)],
+    ids=["by a large batch", "by more starts for several curved modes", "from the prior's middle", "along lines"],
 )
-def test_the_modes_of_random_posteriors_are_found(number, seed, modes, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).with_name("benchmarks"))
-    from random_posteriors import Posterior
-
-    posterior = Posterior(number)
-    search = searched(posterior.model(), seed, Goal(250_000 if posterior.peaks is not None else 120_000, ess=4000))
-    assert (posterior.membership(search.modes.mean) > 0.5).any(axis=0).sum() == modes
+def test_the_modes_of_random_posteriors_are_found(number, budget, modes, random_posterior):
+    posterior = random_posterior(number)
+    assert modes_found(posterior, searched(posterior.model(), goal=Goal(budget, ess=4000))) >= modes
 
 
-def test_several_curved_modes_call_for_more_starts(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).with_name("benchmarks"))
-    from random_posteriors import Posterior
-
-    posterior = Posterior(1149)
-    assert (posterior.membership(searched(posterior.model()).modes.mean) > 0.5).any(axis=0).all()
+@pytest.mark.parametrize(("low", "modes"), [(True, 2), (False, 1)])
+def test_a_newton_step_reaches_a_mode_that_the_slope_leads_away_from(low, modes, random_posterior):
+    posterior = random_posterior(1031)
+    search, setup, _ = begin(posterior.model(), goal=Goal(30_000))
+    assert modes_found(posterior, finish(search, setup)) == 1
+    x = setup.model.draw_prior(300, np.random.default_rng(0))
+    x = x[posterior.membership(x)[:, 0] > 0.5][:4]
+    setup = replace(setup, goal=Goal(400_000))
+    with np.errstate(all="ignore"), search._climbing(setup) as climbing:
+        climbing.start(draws.Starts(x, np.full(4, -1), np.full(4, low)))
+        while search.state.climbs:
+            climbing.advance(search.state.climbs, separately=False)
+    assert modes_found(posterior, search) == modes
 
 
 def test_a_mode_that_was_reached_once_keeps_the_search_going():

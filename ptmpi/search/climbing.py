@@ -9,10 +9,10 @@ from ptmpi.search.budget import LEAST_STARTS, SEARCH_SHARE, SearchBudget
 from ptmpi.search.curvature import newton_step
 from ptmpi.search.draws import FEW_PARAMETERS, Starts, about_modes
 from ptmpi.search.endings import MOST_FUNNELS, Ending, examine
-from ptmpi.search.findings import Batch, Findings
+from ptmpi.search.findings import UNSEEN_MASS, Batch, Findings
 from ptmpi.search.noise import measure_noise, ties
 from ptmpi.search.objective import Objective, Routine
-from ptmpi.search.optima import PREDICTING_MODES, Optima, capacity, tolerance
+from ptmpi.search.optima import PREDICTING_MODES, WEIGHTY_SHARE, Optima, capacity, tolerance
 
 # A step of the search, after which a run can pause, has this many batches of climbing.
 STEP_BATCHES = 8
@@ -177,9 +177,11 @@ class Climbing:
             new = new.with_copies(state.symmetries, min(most // 2, room), self.objective)
         optima = Optima.joined([optima, new])
         state.optima = optima = optima.take(np.argsort(-optima.log_masses(), kind="stable")[:most])
-        if original is None and optima.weighty()[optima.number == new.number[0]].any():
-            state.batch.weighty_news, state.points_at_news = True, state.points
-            state.discoveries += 1
+        share = optima.shares()[optima.number == new.number[0]].sum() * (original is None)
+        if share > WEIGHTY_SHARE:
+            state.batch.weighty_news, state.discoveries = True, state.discoveries + 1
+        if share > UNSEEN_MASS:
+            state.points_at_news = state.points
 
     def _original_of(self, new: Optima) -> int | None:
         """The row of an optimum of which `new` is a label-switched copy that the table had no room for."""

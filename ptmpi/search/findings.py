@@ -21,7 +21,7 @@ CHANCE_OF_ARRIVAL = 0.7
 # A mode that was reached this often says that others of its size would have been reached too.
 ARRIVALS = 3
 # The share of the posterior that modes with fewer arrivals may hold.
-UNSEEN_MASS = 0.01
+UNSEEN_MASS = 0.02
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Findings:
     calls: int = 0
     climb_calls: int = 0
     late_calls: float = 0.0
-    # Cheap points: all, those from the prior, and as many as there were when the latest weighty mode was found.
+    # Cheap points: all, those from the prior, and as many as there were when a mode above UNSEEN_MASS was last found.
     points: int = 0
     prior_draws: int = 0
     points_at_news: int = 0

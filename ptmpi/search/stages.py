@@ -117,15 +117,15 @@ class Stages:
             # New peaks are the rule here, and the next stage's lines are the better way to more.
             return 0 if stage.batches else max(usual, spare)
         first_stage = state.stages == 1 and self.budget.thorough
-        if first_stage and poorly_predicted and not stage.batches:
-            return max(LARGE_BATCH, spare)
-        weighty = len(np.unique(state.optima.number[state.optima.weighty()]))
-        owed = STARTS_PER_MODE * weighty * (weighty > 1) - state.started
-        affordable = int((POINTS_SHARE * self.budget.whole - state.climb_calls) / self.budget.cost_of_climb)
-        if first_stage and poorly_predicted and min(owed, affordable) >= usual and not state.inconclusive:
-            return min(owed, affordable, 4 * LARGE_BATCH)
+        if first_stage and poorly_predicted:
+            weighty = len(np.unique(state.optima.number[state.optima.weighty()]))
+            owed = STARTS_PER_MODE * weighty * (weighty > 1) * (not state.inconclusive) - state.started
+            wanted = min(owed, 4 * LARGE_BATCH) if stage.batches else max(LARGE_BATCH, spare)
+            affordable = int((POINTS_SHARE * self.budget.whole - state.climb_calls) / self.budget.cost_of_climb)
+            if min(wanted, affordable) >= usual:
+                return min(wanted, affordable)
         seeking = not (state.confirmed or state.inconclusive)
-        size = max(usual, min(max(surprises, spare * seeking), LARGE_BATCH, LARGE_BATCH if first_stage else spare))
+        size = min(max(usual, surprises, spare * seeking), LARGE_BATCH, LARGE_BATCH if first_stage else max(2, spare))
         if not stage.batches:
             return size
         # Batches follow each other only while they bring something.
