@@ -52,7 +52,7 @@ def test_gradient_moves_keep_a_noisy_likelihood_exact(kind, leaps):
     model = noisy_model(kind)
     sampler = ptmpi.samplers.lmc(max_leaps=leaps).suited_to(model)
     sampler = ptmpi.Sampler(sampler.kernel, tuners=sampler.tuners)
-    sampler.kernel.scouts = None
+    sampler.kernel.search = None
     ptmpi.sample(model, sampler, seed=1, warmup=100, draws=1, progress=False)
     sampler.kernel.state.step_size[:], sampler.kernel.state.factor[:] = 0.9, 1.0
     assert drift(sampler.kernel, model, kind) < CHANCE_LIMIT

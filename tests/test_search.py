@@ -1,8 +1,11 @@
 """The search finds the modes that it promises to find, stops when it should, and says what it has ruled out."""
 
+import itertools
+import signal
 from dataclasses import replace
 from pathlib import Path
 
+import format_1_runs
 import numpy as np
 import pytest
 from scipy import stats
@@ -167,7 +170,7 @@ def test_good_draws_that_lack_only_the_search_are_called_that_and_the_advice_wor
     assert str(result.summary()).startswith("Good draws of the modes found")
     (advice,) = verdict.reasons
     budget = int(advice.partition("max_evaluations=")[2].rstrip("."))
-    assert budget <= 70_000
+    assert budget <= 75_000
     result = ptmpi.sample(model, max_evaluations=budget, output=tmp_path, **QUIET)
     assert result.converged and result.verdict.ruled_out == pytest.approx(1e-4, rel=0.2)
     assert "any mode that is the highest thing on 0.01" in str(result.summary())
@@ -240,3 +243,24 @@ def test_a_peak_against_a_wall_is_kept_but_confirms_nothing():
     search = searched(in_box(lambda x: np.where(x.sum(1) < -1, log_normal(x, 1, 0.3), -np.inf), 4))
     assert search.needs_ladder and search.record()["complete"]
     assert search.modes.mean[0] == pytest.approx([-0.25] * 4, abs=0.3)
+
+
+def test_a_run_that_is_paused_in_warm_up_shows_its_modes_as_provisional(tmp_path, interactive):
+    calls = itertools.count()
+
+    def log_likelihood(x):
+        if len(x) > 1000 and next(calls) == 2:
+            signal.raise_signal(signal.SIGUSR1)
+        return log_normal(x, [3.0, -2.0], np.array([0.5, 0.01]))
+
+    result = ptmpi.sample(in_box(log_likelihood, 2), output=tmp_path, **QUIET)
+    assert result.status == "paused" and not result.converged
+    (mode,) = ptmpi.load(tmp_path).info.search["modes"]
+    assert mode["peak"] == pytest.approx([3, -2], abs=0.05) and mode["sd"] == pytest.approx([0.5, 0.01], rel=0.05)
+    assert "Provisional modes" in str(result.summary())
+
+
+def test_a_run_of_format_1_is_judged_by_its_round_trips(tmp_path):
+    result = ptmpi.load(format_1_runs.copy("auto_finished", tmp_path))
+    assert result.verdict.searched and result.verdict.ruled_out is None
+    assert result.converged == result.verdict.precise

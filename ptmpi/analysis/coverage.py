@@ -23,7 +23,7 @@ def search_faults(info: RunInfo) -> list[str]:
     else:
         lack = "It had too few calls to rule out small modes"
     # The run must also have calls left, for the search and for sampling again should it find something.
-    budget = _rounded_up(max(search.budget_needed, info.evaluations + 0.8 * search.budget_needed))
+    budget = _rounded_up(info.evaluations + search.budget_needed)
     return [f"The search for modes is not finished. {lack}. Continue the run with max_evaluations={budget:_}."]
 
 

@@ -1,4 +1,4 @@
-"""Walkers that begin about the modes which scouts have found."""
+"""Walkers that begin about the modes which the search has found."""
 
 from dataclasses import dataclass
 
@@ -24,13 +24,13 @@ class PeakStart(Start):
         return _about_modes(self.peaks, setup, layout) if self.peaks.searched else super().points(setup, layout)
 
 
-def _about_modes(scouts: ModeSearch, setup: Setup, layout: Layout) -> Points:
+def _about_modes(search: ModeSearch, setup: Setup, layout: Layout) -> Points:
     """Replicas take the modes in turn, so that R-hat shows it if walkers cannot leave them."""
-    rng, survey = setup.random.independent("peak start"), scouts.survey
+    rng, survey = setup.random.independent("peak start"), search.survey
     starts = survey[np.arange(layout.walkers) % len(survey)]
     mean, step = np.empty(starts.x.shape), rng.standard_normal(starts.x.shape)
     for chain, beta in enumerate(setup.betas):
-        fits = normal_fits(scouts, setup, beta)
+        fits = normal_fits(search, setup, beta)
         for mode in range(len(fits.weight)):
             rows = (layout.chain == chain) & (layout.replica % len(fits.weight) == mode)
             mean[rows], step[rows] = fits.mean[mode], step[rows] @ fits.root[mode]
