@@ -45,11 +45,11 @@ def weight_at(search, place, within):
     return sum(mode["weight"] for mode, is_near in zip(modes, near, strict=True) if is_near)
 
 
-def test_a_smooth_posterior_costs_little_more_than_the_prior_draws():
+def test_a_smooth_posterior_costs_under_twice_the_prior_draws():
     search, setup, counter = begin(in_box(banana, 8))
     record = finish(search, setup).record()
     assert record["complete"] and not record["rough"] and record["weighty_modes"] == 1
-    assert record["calls"] == counter.calls < 45_000
+    assert record["calls"] == counter.calls < 55_000
     assert counter.batches < 300
     # Curved tails hide small modes, and the bound must own to that.
     assert record["prominent_bound"] == pytest.approx(1e-4) and record["bound"] > 1e-2

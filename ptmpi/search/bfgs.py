@@ -125,7 +125,7 @@ class Climbs(Rows):
         v, direction = self.v[rows], self.direction[rows]
         room = np.clip(MARGIN_START + STEP_IN_MARGIN - v * np.sign(direction), STEP_IN_MARGIN, LONGEST_STEP)
         free = np.maximum(LONGEST_STEP, np.abs(v) / 2)
-        toward_bound = np.where(direction > 0, np.isfinite(objective.chart.high), np.isfinite(objective.chart.low))
+        toward_bound = np.where(direction > 0, np.isfinite(objective.space.high), np.isfinite(objective.space.low))
         return (np.where(toward_bound, room, free) / np.abs(direction)).min(axis=1)
 
     def _follow_line(self, rows: np.ndarray, reached: np.ndarray, objective: Objective) -> np.ndarray:

@@ -32,7 +32,7 @@ class Climbing:
 
     def start(self, starts: Starts) -> None:
         state, objective, setup = self.state, self.objective, self.budget.setup
-        u, parent = objective.chart.forward(starts.x)[0], starts.parent
+        u, parent = objective.space.forward(starts.x)[0], starts.parent
         if not (state.stage and state.stage.batches):
             self._measure_noise(u)
         if len(flat := np.flatnonzero(state.flat)) and len(flat) <= FEW_PARAMETERS:

@@ -70,13 +70,13 @@ class Starts(Rows):
 
 def scattered(from_prior: int, others: int, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:
     """Draws from the prior, and `others` where small modes tend to be: beside known ones, and away from the bounds."""
-    model, chart, centre = objective.model, objective.chart, objective.prior_centre
+    model, space, centre = objective.model, objective.space, objective.prior_centre
     beside, parent = about_modes(others // 2 if len(optima) else 0, optima, objective, rng, every_scale=True)
     # With many parameters every prior draw lies far from the middle, and priors are chosen to surround the modes.
-    outer = chart.forward(objective.widened(model.draw_prior(others - len(beside), rng)))[0]
+    outer = space.forward(objective.widened(model.draw_prior(others - len(beside), rng)))[0]
     inner = centre + (outer - centre) * rng.random((len(outer), 1))
     plain = objective.widened(even_prior_draws(from_prior, model, rng))
-    x = np.concatenate([plain, chart.backward(np.concatenate([inner, beside]))[0]])
+    x = np.concatenate([plain, space.backward(np.concatenate([inner, beside]))[0]])
     return Draws.at(x, np.concatenate([np.full(len(x) - len(beside), -1), parent]), from_prior)
 
 
@@ -84,7 +84,7 @@ def lines(columns: np.ndarray, optima: Optima, objective: Objective, rng: np.ran
     """For each of `columns`, a draw from a known mode, and copies of it with that parameter redrawn from its prior."""
     model, count = objective.model, len(columns)
     u, parent = about_modes(count, optima, objective, rng)
-    x = np.repeat(model.wrap(objective.chart.backward(u)[0])[:, None], LINE_POINTS, axis=1)
+    x = np.repeat(model.wrap(objective.space.backward(u)[0])[:, None], LINE_POINTS, axis=1)
     base = np.empty(count, int)
     for column in np.unique(columns):
         rows = np.flatnonzero(columns == column)
@@ -118,7 +118,7 @@ def about_modes(
             scale = np.where(level < 0, FINEST_SCALE, widths.min()) ** -level
             widths = np.minimum(widths * scale, 1)
         u[chosen == row] = optima.mean[row] + normal * widths @ optima.axes[row].T * objective.prior_spread
-    inside = (u > objective.chart.low) & (u < objective.chart.high)
+    inside = (u > objective.space.low) & (u < objective.space.high)
     return np.where(inside, u, optima.mean[chosen]), optima.number[chosen]
 
 

@@ -45,7 +45,7 @@ def measure_funnel(
     """From the other coordinates' curvature where a climb diverged along `column`, and one level higher."""
     u, model, spread = objective.from_free(v), objective.model, objective.prior_spread
     sign = -float(np.sign(v[column]))
-    bound = float((objective.chart.low if sign > 0 else objective.chart.high)[column])
+    bound = float((objective.space.low if sign > 0 else objective.space.high)[column])
     others = np.flatnonzero(~model.periodic & ~model.integer & (np.arange(len(u)) != column))
     if not len(others) or model.periodic[column]:
         return None

@@ -29,14 +29,14 @@ class Modes(NamedTuple):
         """Laplace's estimates, up to a constant."""
         return beta * self.log_likelihood + self.log_prior - np.log(beta * (self.precision - 1) + 1).sum(axis=1) / 2
 
-    def holds(self, u: np.ndarray, chart: Reparameterisation) -> np.ndarray:
+    def holds(self, u: np.ndarray, space: Reparameterisation) -> np.ndarray:
         """Which points lie well within which mode, as (mode, point). A typical draw is at a squared distance of d."""
-        return self.distances(u, chart) < 3 + u.shape[1] / 2
+        return self.distances(u, space) < 3 + u.shape[1] / 2
 
-    def distances(self, u: np.ndarray, chart: Reparameterisation) -> np.ndarray:
+    def distances(self, u: np.ndarray, space: Reparameterisation) -> np.ndarray:
         """Squared Mahalanobis distances, as (mode, point)."""
         offsets = u - self.mean[:, None]
-        chart.unroll(offsets, -chart.period / 2)
+        space.unroll(offsets, -space.period / 2)
         return ((offsets / self.prior_spread @ self.axes) ** 2 @ self.precision[..., None])[..., 0]
 
     def heaviest(self, beta: float, most: int) -> "Modes":

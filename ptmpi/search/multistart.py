@@ -152,7 +152,7 @@ class ModeSearch(Search):
         spent = state.late_calls > POINTS_SHARE / 2 * (setup.evaluations() - state.calls)
         if state.busy or spent or not len(state.optima) or budget.allowance <= 0:
             return
-        u, optima = objective.chart.forward(points.x)[0], state.optima
+        u, optima = objective.space.forward(points.x)[0], state.optima
         values = objective.log_density_of(points) + objective.penalty(u)
         # A curved mode's tails lie across valleys too, so points far below a typical draw are left to the fit.
         high = values > optima.value[optima.weighty()].min(initial=np.inf) - self._model.ndim - MODE_DEPTH
@@ -178,7 +178,7 @@ class ModeSearch(Search):
         state.widening, state.widenings = old.widening * factor, old.widenings + 1
         state.calls, state.discoveries = old.calls, old.discoveries
         with self._climbing(setup) as climbing:
-            climbing.start(Starts.at(objective.chart.backward(best)[0]))
+            climbing.start(Starts.at(objective.space.backward(best)[0]))
         return True
 
     def _may_leave_climbs(self, stages: Stages) -> bool:

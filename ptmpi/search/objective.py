@@ -33,8 +33,8 @@ class Objective:
 
     def __init__(self, setup: Setup, widening: np.ndarray | float = 1.0) -> None:
         """The prior is taken to be `widening` times as wide as it is. See reach.py."""
-        self.model, self.chart = setup.model, Reparameterisation(setup.model)
-        self._above, self._below = np.isfinite(self.chart.low), np.isfinite(self.chart.high)
+        self.model, self.space = setup.model, Reparameterisation(setup.model)
+        self._above, self._below = np.isfinite(self.space.low), np.isfinite(self.space.high)
         self.bounded = self._above | self._below
         self._centre, self._spread = np.zeros(1), np.ones(1)
         bound = np.where(np.isfinite(self.model.low), self.model.low, self.model.high)
@@ -43,9 +43,9 @@ class Objective:
             widening,
         )
         self.prior_draws = self.widened(setup.prior_draws)
-        draws = self.chart.forward(self.prior_draws)[0]
+        draws = self.space.forward(self.prior_draws)[0]
         self.prior_centre, self.prior_spread = centre_and_spread(draws)
-        width = self.chart.high - self.chart.low
+        width = self.space.high - self.space.low
         self._margin = np.where(self._above & self._below, MARGIN * width, self.prior_spread)
         self._centre, self._spread = centre_and_spread(self.to_free(draws))
 
@@ -57,7 +57,7 @@ class Objective:
         return (u + self._margin * (below - above) - self._centre) / self._spread
 
     def from_free(self, v: np.ndarray) -> np.ndarray:
-        w, low, high, margin = v * self._spread + self._centre, self.chart.low, self.chart.high, self._margin
+        w, low, high, margin = v * self._spread + self._centre, self.space.low, self.space.high, self._margin
         # Written from the nearer bound, so that a point close to it keeps all its digits.
         under, over = margin * np.logaddexp(0, (low - w) / margin), margin * np.logaddexp(0, (w - high) / margin)
         from_low = low + margin * np.logaddexp(0, (w - low) / margin) - over
@@ -80,14 +80,14 @@ class Objective:
 
     def log_density_of(self, points: Points) -> np.ndarray:
         """As a density of u."""
-        return np.fmax(points.log_density() - self.chart.forward(points.x)[1], -np.inf)
+        return np.fmax(points.log_density() - self.space.forward(points.x)[1], -np.inf)
 
     def as_returned(self, points: Points) -> np.ndarray:
         """What the user's function returned, which is where rounding, noise and flat ground show."""
         return points.log_density() if self.model.reference else points.log_likelihood
 
     def points(self, u: np.ndarray, gradient: bool = False) -> Routine[Points]:
-        return (yield self.chart.backward(u)[0], gradient)
+        return (yield self.space.backward(u)[0], gradient)
 
     def values(self, u: np.ndarray) -> Routine[np.ndarray]:
         return self._values_of(u, (yield from self.points(u)))
@@ -124,5 +124,5 @@ class Objective:
 
     def _room(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The distances from the lower and the upper bound, in margins."""
-        below, above = (np.maximum(room / self._margin, 1e-300) for room in (u - self.chart.low, self.chart.high - u))
+        below, above = (np.maximum(room / self._margin, 1e-300) for room in (u - self.space.low, self.space.high - u))
         return below, above

@@ -104,16 +104,16 @@ class Optima(Rows):
         """For each point, an optimum that it lies well within and does not rise above; -1 if there is none."""
         if not len(self):
             return np.full(len(u), -1)
-        held = self.modes(objective).holds(u, objective.chart) & (value < self.value[:, None] + 1 + tolerance(noise))
+        held = self.modes(objective).holds(u, objective.space) & (value < self.value[:, None] + 1 + tolerance(noise))
         return np.where(held.any(axis=0), held.argmax(axis=0), -1)
 
     def joined_to(self, u: np.ndarray, value: float, objective: Objective, noise: float) -> Routine[int]:
         """The nearest optimum, if the straight way to it from a point crosses no valley; else -1 (Ursem 1999)."""
         if not len(self):
             return -1
-        nearest = int(self.modes(objective).distances(u[None], objective.chart).argmin())
+        nearest = int(self.modes(objective).distances(u[None], objective.space).argmin())
         offset = self.mean[nearest] - u
-        objective.chart.unroll(offset, -objective.chart.period / 2)
+        objective.space.unroll(offset, -objective.space.period / 2)
         way = np.array([value, *(yield from objective.values(u + WAYPOINTS[:, None] * offset)), self.value[nearest]])
         rims = np.minimum(np.maximum.accumulate(way), np.maximum.accumulate(way[::-1])[::-1])
         return nearest if (way > rims - tolerance(noise)).all() else -1
@@ -124,7 +124,7 @@ class Optima(Rows):
         penalty_slope, penalty_curvature = objective.penalty_derivatives(self.mean)
         for row in range(len(self)):
             offsets = u - self.mean[row]
-            objective.chart.unroll(offsets, -objective.chart.period / 2)
+            objective.space.unroll(offsets, -objective.space.period / 2)
             along = offsets @ (self.axes[row] / objective.prior_spread[:, None])
             fall = along**2 @ np.abs(self.curvature[row]) - offsets**2 @ penalty_curvature[row]
             values = (
@@ -143,9 +143,9 @@ class Optima(Rows):
         for order in orders:
             if len(orders) > most:
                 break
-            known = copies.modes(objective).holds(self.mean[0][order[symmetries]], objective.chart).any(axis=0)
+            known = copies.modes(objective).holds(self.mean[0][order[symmetries]], objective.space).any(axis=0)
             for new in order[symmetries][~known]:
-                if len(orders) <= most and not copies.modes(objective).holds(self.mean[:, new], objective.chart).any():
+                if len(orders) <= most and not copies.modes(objective).holds(self.mean[:, new], objective.space).any():
                     curvature, axes = np.linalg.eigh(hessian[np.ix_(new, new)] * np.outer(spread, spread))
                     place = {"mean": self.mean[:, new], "slope": self.slope[:, new]}
                     copy = replace(self, **place, curvature=curvature[None], axes=axes[None])

@@ -40,7 +40,7 @@ def needed_widening(state: Findings, objective: Objective) -> np.ndarray:
         u = state.diverged_at
     else:
         return factor
-    x = objective.chart.backward(u[None])[0][0]
+    x = objective.space.backward(u[None])[0][0]
     typical = np.median(np.abs(objective.prior_draws - objective.anchor), axis=0)
     far = (np.abs(u - objective.prior_centre) > FAR_OUT * spread) & (np.abs(x - objective.anchor) > typical)
     factor = np.maximum(factor, np.where(far, np.abs(x - objective.anchor) / typical, 1))
@@ -52,7 +52,7 @@ def needed_widening(state: Findings, objective: Objective) -> np.ndarray:
 
 def check_tails(state: Findings, objective: Objective) -> Routine[None]:
     """Refuse a posterior whose mass in each decade of some parameter does not fall, going out from the main mode."""
-    model, peak = objective.model, objective.chart.backward(state.optima.mean[:1])[0][0]
+    model, peak = objective.model, objective.space.backward(state.optima.mean[:1])[0][0]
     sides, columns = np.nonzero(np.isinf([model.low, model.high]))
     offsets = FAR_OUT * np.median(np.abs(objective.prior_draws - objective.anchor), axis=0)[columns] * (2 * sides - 1)
     top, before = (yield peak[None], False).log_density()[0], np.full(len(columns), -np.inf)

@@ -42,12 +42,12 @@ def record_of(state: Findings, model: Model, local: bool) -> dict[str, Any]:
 
 def _provisional_modes(state: Findings, model: Model) -> list[ProvisionalMode]:
     """In the user's parameters. Each width is half the change over one standard deviation to either side."""
-    optima, chart, modes = state.optima, Reparameterisation(model), []
+    optima, space, modes = state.optima, Reparameterisation(model), []
     for row, share in enumerate(optima.shares()[:RECORDED_MODES].tolist()):
         if share > WEIGHTY_SHARE:
             sd = state.prior_spread * np.sqrt(optima.axes[row] ** 2 @ (1 / optima.precision[row]))
-            peak = chart.forward(model.wrap(chart.backward(optima.mean[[row]])[0]))[0][0]
-            x = chart.backward(peak + np.outer([0, -1, 1], sd))[0]
+            peak = space.forward(model.wrap(space.backward(optima.mean[[row]])[0]))[0][0]
+            x = space.backward(peak + np.outer([0, -1, 1], sd))[0]
             inside = np.clip(x, np.nextafter(model.low, np.inf), np.nextafter(model.high, -np.inf))
             point, below, above = model.to_parameters(inside)
             modes.append(ProvisionalMode(share, point.tolist(), (np.abs(above - below) / 2).tolist()))

@@ -24,6 +24,8 @@ CLIMB_SHARE = 0.2
 SURPRISE = 5.0
 # If predictions err by this share of the depth, few small modes stand out, and it takes a large batch to find others.
 POOR_PREDICTION, LARGE_BATCH = 0.02, 24
+# Starts by chance then get this many turns, where each other ranking gets one.
+CHANCE_TURNS = 3
 # Where such a posterior has shown several modes it may well have more, and each calls for this many starts.
 STARTS_PER_MODE = 64
 # Lines along a rugged parameter must put this many points on a narrow peak. Most miss it in the other parameters.
@@ -104,8 +106,8 @@ class Stages:
         if poorly_predicted:
             # A mode may lie just where the known ones are lowest, and there no score would point to it.
             rng = self._random(f"chance {stage.batches}")
-            rankings += [Ranking(scattered, starts.chance_score(scattered, rng), low=True) for _ in range(2)]
-            state.effective_draws += 2 * count / len(rankings) * CHANCE_OF_ARRIVAL
+            rankings += [Ranking(scattered, starts.chance_score(scattered, rng), low=True) for _ in range(CHANCE_TURNS)]
+            state.effective_draws += CHANCE_TURNS * count / len(rankings) * CHANCE_OF_ARRIVAL
         if not (chosen := starts.best_in_turn(rankings, count)):
             self._close(scattered, scores)
         return chosen
@@ -120,7 +122,9 @@ class Stages:
         if first_stage and poorly_predicted:
             weighty = len(np.unique(state.optima.number[state.optima.weighty()]))
             owed = STARTS_PER_MODE * weighty * (weighty > 1) * (not state.inconclusive) - state.started
-            wanted = min(owed, 4 * LARGE_BATCH) if stage.batches else max(LARGE_BATCH, spare)
+            # The first batch may cost half as much as the points.
+            first = max(LARGE_BATCH, int(stage.size / 2 / self.budget.cost_of_climb))
+            wanted = min(owed if stage.batches else first, 4 * LARGE_BATCH)
             affordable = int((POINTS_SHARE * self.budget.whole - state.climb_calls) / self.budget.cost_of_climb)
             if min(wanted, affordable) >= usual:
                 return min(wanted, affordable)
@@ -153,7 +157,7 @@ class Stages:
         Light peaks count as much as heavy ones: they show how small basins get where no heavy peak is known.
         """
         state, optima = self.state, self.state.optima.take(self.state.optima.distinct())
-        prior = np.sort(self.objective.chart.forward(self.objective.prior_draws)[0], axis=0)
+        prior = np.sort(self.objective.space.forward(self.objective.prior_draws)[0], axis=0)
         levels, shares = np.linspace(0, 1, 21), []
         for column in np.flatnonzero(state.rugged & ~self.objective.model.integer):
             width = state.prior_spread[column] / np.sqrt((optima.axes[:, column] ** 2 * optima.precision).sum(axis=1))

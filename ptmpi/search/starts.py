@@ -44,7 +44,7 @@ def surprise_score(draws: Draws, optima: Optima, objective: Objective) -> tuple[
     So a mode's tails may be heavier or lighter than normal, or end on a floor, without hiding anything.
     Also returns the predictions' typical error at prior draws, as a share of the depth below the top.
     """
-    u = objective.chart.forward(draws.x)[0]
+    u = objective.space.forward(draws.x)[0]
     predicted, nearest = optima.predicted(u, objective)
     top = (optima.log_likelihood + optima.log_prior).max()
 

@@ -33,10 +33,10 @@ def _block_swaps(model: Model) -> Iterator[np.ndarray]:
 
 def find_symmetries(survey: Points, setup: Setup) -> np.ndarray:
     """Rows that reorder a point and leave its densities as they were, at two points of the survey."""
-    ndim, witnesses = setup.model.ndim, survey[np.argsort(-survey.log_likelihood)[:2]]
+    ndim, check_points = setup.model.ndim, survey[np.argsort(-survey.log_likelihood)[:2]]
     swaps = np.array(list(_block_swaps(setup.model)) if ndim <= MOST_PARAMETERS else [], int).reshape(-1, ndim)
     swaps = swaps[: int(min(MOST_TRIES, setup.goal.evaluations / 200))]
-    for x, expected in zip(witnesses.x, witnesses.log_density(), strict=True):
+    for x, expected in zip(check_points.x, check_points.log_density(), strict=True):
         if len(swaps):
             swaps = swaps[np.abs(setup.evaluate(x[swaps]).log_density() - expected) <= 1e-10 * (1 + abs(expected))]
     return swaps
