@@ -163,7 +163,7 @@ def test_the_check_above_rejects_a_broken_move(monkeypatch):
     assert miss(case, ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=100_000)) > MOST_ERRORS
 
 
-def test_walkers_reach_the_end_of_a_neck():
+def test_walkers_reach_the_depth_of_a_funnel():
     result = ptmpi.sample(
         CASES["group effects whose spread may vanish"].model(), seed=2, progress=False, max_evaluations=300_000
     )

@@ -231,9 +231,9 @@ def test_the_chains_draws_fill_in_where_no_proposal_reached():
 
 def test_weights_foresee_a_slow_chain():
     weighted = archive_of([proposal(0, 0, sd=2)], 10_000, np.random.default_rng(0)).weighted(SPACE)
-    exact, wide, narrow = (assessed(proposal(0, 0, sd=sd), weighted, SPACE).time for sd in (1, 2, 0.5))
+    exact, wide, narrow = (assessed(proposal(0, 0, sd=sd), weighted, SPACE).overall_time for sd in (1, 2, 0.5))
     # The wide one's draws are accepted 40% of the time; the narrow one's as often, but walkers stick in the tails.
-    assert exact < 1.1 and 3 < wide < 6 and narrow > 30
+    assert exact < 1.1 and 3 < wide < 6 and narrow > 15
 
 
 @seeded

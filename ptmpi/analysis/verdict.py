@@ -26,8 +26,8 @@ R_HAT_LIMIT = 1.01
 # How often chance alone may take any column of a healthy run past the limit on R-hat.
 R_HAT_FALSE_ALARMS = 0.002
 LADDER_VALUES = 2**18
-# The least that the second half must hold, and by how much a first draw must lie below it, to be called a straggler.
-STRAGGLER_SCANS, STRAGGLER_NATS = 32, 20.0
+# The least that the second half must hold, and by how much a first draw must lie below it, to show a transient.
+TRANSIENT_SCANS, TRANSIENT_NATS = 32, 20.0
 # Where a failed check gives no measure of the length needed.
 DEFAULT_GROWTH = 2.0
 
@@ -75,7 +75,7 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         # Only `auto` takes warm-up up again.
         advice = "Raise `max_evaluations` and continue the run." if search else "Start again with a larger budget."
         faults.append((f"Warm-up was cut short, so modes may be missing. {advice}", 1.0))
-    if late := _scans_of_stragglers(selection):
+    if late := _initial_transient(selection):
         advice = f"Leave them out with result.subset(warmup={late})."
         faults.append((f"Some walkers were still far from the posterior when the first draws were kept. {advice}", 1.0))
     warmup_failed = bool(faults)
@@ -133,16 +133,16 @@ def _model_faults(selection: Selection) -> list[str]:
     ]
 
 
-def _scans_of_stragglers(selection: Selection) -> int:
+def _initial_transient(selection: Selection) -> int:
     """For how long the run began with draws far below all of its second half; 0 if it did not.
 
     They can be too few for any statistic of ranks to notice, and still spoil means and standard deviations.
     """
     half = len(selection.scans) // 2
-    if half < STRAGGLER_SCANS:
+    if half < TRANSIENT_SCANS:
         return 0
     later = selection.part(slice(half, None)).thinned(LADDER_VALUES).read(LOG_LIKELIHOOD)
-    floor = later.min() - max(STRAGGLER_NATS, np.median(later) - later.min())
+    floor = later.min() - max(TRANSIENT_NATS, np.median(later) - later.min())
     if not selection.part(slice(1)).read(LOG_LIKELIHOOD).min() < floor:
         return 0
     pieces = selection.part(slice(half)).pieces()

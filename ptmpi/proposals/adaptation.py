@@ -67,6 +67,7 @@ class Learning:
     efficiency: float = 0.0
     # From the weights before the latest fit: see `Assessment`; and the effective draws that the fit had.
     time: float = np.inf
+    tail_time: float = np.inf
     effective_size: float = 0.0
     # Positions, if any, that the proposal did not reach and where p/q was largest.
     news: np.ndarray | None = None
@@ -204,10 +205,18 @@ class Adaptation(Search):
         return int(min(size, MOST_LEARNING_SHARE * budget - state.calls))
 
     def _wants_batch(self, setup: Setup) -> bool:
+        """Large batches alternate with rounds, for the chains' local moves find tails that batches never reach."""
+        state = self.state
+        waits = state.draws_next and state.calls > MOST_DRAWS and not state.owed
+        return not waits and self.deserves_batch(setup)
+
+    def deserves_batch(self, setup: Setup) -> bool:
         state, size = self.state, self._batch_size(setup)
         if size < LEAST_DRAWS * FOLDS or not (state.poor_left or self.importance_sampling_works):
             return False
-        due = 0 if self.has_draws_enough else self.calls_due(state.time, setup)
+        # A run that stops by its effective size lasts as long as its slowest tail needs, chance included.
+        time = state.tail_time if np.isfinite(setup.goal.ess) else state.time
+        due = 0 if self.has_draws_enough else self.calls_due(time, setup)
         return state.owed > 0 or max(due, state.least_calls - state.calls) > size / 2
 
     def _draw_batch(self, setup: Setup) -> None:
@@ -243,11 +252,13 @@ class Adaptation(Search):
         assert state.fit
         if (weighted := state.archive.weighted(self.space)) is None:
             return
-        time, log_ratio = assessed(state.fit, weighted, self.space)
+        overall_time, tail_time, log_ratio = assessed(state.fit, weighted, self.space)
+        # The slowest of many tails is too slow by chance.
+        time = float(np.sqrt(overall_time * tail_time))
         self._note_news(weighted.points, log_ratio, setup)
         is_news = weighted.effective_size > NEWS_FACTOR * state.effective_size or time > NEWS_FACTOR * state.time
         if state.draws_next or is_news or not self.importance_sampling_works:
-            state.time, state.effective_size = time, weighted.effective_size
+            state.time, state.tail_time, state.effective_size = time, tail_time, weighted.effective_size
             rng, power = setup.random.independent("fit", state.batches), EXPLORING_POWER if time > EXPLORING_TIME else 1
             weighted = self._relabelled(weighted, rng)
             state.fit = refitted(state.fit, weighted, power, self._modes(), self.space, setup.spread, rng)

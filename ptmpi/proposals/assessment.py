@@ -17,18 +17,16 @@ TAIL = 0.05
 
 
 class Assessment(NamedTuple):
-    """Of a proposal: the correlation time of independent draws from it, and log p/q at each point (p normalised)."""
+    """Correlation times of independent draws from a proposal, and log p/q at each point with p normalised."""
 
-    time: float
+    # Over the whole posterior, and in the slowest tail of any parameter, which is what the verdict goes by.
+    overall_time: float
+    tail_time: float
     log_ratio: np.ndarray
 
 
 def assessed(fit: Fit, weighted: Weighted, space: Reparameterisation) -> Assessment:
-    """A walker at x moves with chance a(x) = E_p[min(q/p here, q/p at x)], and the time is about 2 E_p[1/a] - 1.
-
-    The verdict goes by the slowest tail of any parameter, so that mean is taken over each tail too. The worst is too
-    high by chance, and its geometric mean with the overall one is used.
-    """
+    """A walker at x moves with chance a(x) = E_p[min(q/p here, q/p at x)], and the time is about 2 E_p[1/a] - 1."""
     log_ratio = weighted.points.log_posterior - weighted.log_evidence - fit.log_density(weighted.points.x, space)
     order = np.argsort(-log_ratio)
     weight, inverse = np.exp(weighted.log_weight[order]), np.exp(-log_ratio[order].clip(-100, 100))
@@ -39,7 +37,7 @@ def assessed(fit: Fit, weighted: Weighted, space: Reparameterisation) -> Assessm
         mass, stayed = weight[ranks].cumsum(), stays[ranks].cumsum()
         lower, upper = np.interp([TAIL, 1 - TAIL], np.append(0, mass), np.append(0, stayed))
         slowest = max(slowest, lower / TAIL, (stayed[-1] - upper) / TAIL)
-    return Assessment(float(np.sqrt(slowest * stays.sum())), log_ratio)
+    return Assessment(float(stays.sum()), float(slowest), log_ratio)
 
 
 def traps_a_walker(fit: Fit, report: RoundReport, space: Reparameterisation) -> bool:

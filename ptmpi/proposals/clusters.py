@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ MOST_PARAMETERS_FOR_VALUES = 64
 # Components are in one cluster if they share this much of their draws. A cluster this light gets no map.
 LEAST_OVERLAP, LEAST_CLUSTER_SHARE = 0.03, 0.03
 # A map that errs in the bulk errs more in the tails. So its wide term gets this weight times the spread of log p/q.
-DEFENCE_PER_NAT = 0.1
+DEFENCE_PER_NAT = 0.07
 
 
 class Cluster(NamedTuple):
@@ -90,6 +91,10 @@ def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
                 found.append(refined)
 
     best = found[-1]
+    # The last stage is much of a scan's work, and often has nothing to do.
+    if best.terms.transport.residuals:
+        simpler = scored(replace(best.terms.transport, residuals=None), normal, held_out, TAIL_CHOICES)
+        best = simpler if simpler.misfit < best.misfit + LEAST_GAIN / 2 else best
     transport = best.terms.transport.pruned()
     found = [best._replace(terms=best.terms._replace(transport=transport))]
     if best.variance > GOOD_VARIANCE and (mapped := sample.through(transport)).usable:

@@ -100,7 +100,7 @@ class Density:
         def drawn(number: int, component: np.ndarray, pick: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
             mixture = self.parts[number].mixture
             scale = np.sqrt(mixture.dof / pick(chi_square(mixture.dof)))
-            return mixture.mean_of(component) + mixture.coloured(pick(noise) * scale[..., None], component)
+            return mixture.mean_of(component) + mixture.correlated(pick(noise) * scale[..., None], component)
 
         return self._through_terms(choose(weights.cumsum(axis=-1), uniform), drawn)
 
@@ -120,7 +120,7 @@ class Density:
             scale = np.sqrt((mixture.dof + distance) / pick(chi_square(mixture.dof + noise.shape[-1]))[..., None])
             mean = mixture.mean_of(component)
             kept = np.sqrt(1 - step**2) * (pick(here.z[number]) - mean)
-            return mean + kept + mixture.coloured(pick(noise) * step * scale, component)
+            return mean + kept + mixture.correlated(pick(noise) * step * scale, component)
 
         responsibility = np.exp(here.log_terms - here.log_terms.max(axis=-1, keepdims=True))
         return self._through_terms(choose(responsibility.cumsum(axis=-1), uniform), stepped)
@@ -156,6 +156,8 @@ class Fit(NamedTuple):
     cut: np.ndarray
     # The best mixture without maps, from which the next fit starts.
     plain: Components
+    # The terms before safeguards were added, with which those of the next fit compete.
+    bare: tuple[Terms, ...] = ()
 
     def log_density(self, x: np.ndarray, space: Reparameterisation) -> np.ndarray:
         u, log_jacobian = space.forward(x, self.cut)

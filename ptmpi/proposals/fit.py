@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ptmpi.proposals.archive import FOLDS, Weighted, flattened, resample
-from ptmpi.proposals.clusters import LEAST_CLUSTER_SHARE, MOST_MAPS, with_maps
+from ptmpi.proposals.clusters import LEAST_CLUSTER_SHARE, MOST_MAPPED_COMPONENTS, MOST_MAPS, with_maps
 from ptmpi.proposals.density import Fit, Terms, log_density_of
 from ptmpi.proposals.fitting import (
     DEFENSIVE_WEIGHT,
@@ -15,7 +15,6 @@ from ptmpi.proposals.fitting import (
     GROWTH_PASSES,
     IDENTITY,
     LEAST_DRAWS,
-    MOST_COMPONENTS,
     THIN,
     Sample,
     defended,
@@ -29,6 +28,7 @@ from ptmpi.proposals.fitting import (
     unrolled,
 )
 from ptmpi.proposals.mixture import Components
+from ptmpi.proposals.transport import Transport
 from ptmpi.transforms import Reparameterisation
 
 # A fit uses at most this many draws. More would cost time and gain little.
@@ -59,10 +59,10 @@ def refitted(
     with suppress(np.linalg.LinAlgError):
         if sample.usable:
             plain = fit_mixture(sample, previous, modes, passes, most_components(ndim))
-            terms = with_maps(sample, plain, fit.terms, modes, space.bounds(cut), spread)
-            terms = with_safeguards(terms, everything, weighted.log_weight, plain, modes, rng)
+            bare = with_maps(sample, plain, fit.bare, modes, space.bounds(cut), spread)
+            terms = with_safeguards(bare, everything, weighted.log_weight, plain, modes, rng)
             if is_sound([*terms, Terms(IDENTITY, plain, heavy_dof(ndim))]):
-                return Fit(terms, cut, plain)
+                return Fit(terms, cut, plain, tuple(bare))
     return fit
 
 
@@ -85,15 +85,35 @@ def with_safeguards(
         weight = np.sqrt(unseen.weight)
         heavy = heavy.joined(unseen._replace(weight=weight * UNSEEN_WEIGHT / max(weight.sum(), DEFENSIVE_WEIGHT**0.5)))
 
-    log_ratio, weight = points.log_target - log_density_of(terms, points.u), np.exp(log_weight)
+    by_terms = np.array([np.log(each.weight) + log_density_of([each], points.u) for each in terms])
+    log_ratio, weight = points.log_target - np.logaddexp.reduce(by_terms), np.exp(log_weight)
     order = np.argsort(log_ratio)
-    thin = np.flatnonzero(log_ratio > log_ratio[order[np.searchsorted(weight[order].cumsum(), 0.5)]] + THIN)
-    if len(thin) >= LEAST_DRAWS * FOLDS:
-        evened = flattened(log_weight[thin], LEAST_DRAWS * (ndim + FOLDS))
-        sample = points.take(thin[resample(evened, points.fold[thin], ENOUGH_POINTS, rng)])
-        if sample.usable:
-            added = grown(single(sample), sample, GROWTH_PASSES, most_components(ndim, MOST_COMPONENTS // 2))
-            # The weight that minimises E[p/q] goes as the square root of the mass, since a rough fit wastes much of it.
-            share = min(np.sqrt(weight[thin].sum()) / 2, MOST_THIN_WEIGHT)
-            heavy = heavy.joined(added._replace(weight=added.weight * share / (1 - share)))
+    thin = log_ratio > log_ratio[order[np.searchsorted(weight[order].cumsum(), 0.5)]] + THIN
+    # The weight that minimises E[p/q] goes as the square root of the mass, since a rough fit wastes much of it.
+    mass, owner = weight[thin].sum(), by_terms.argmax(axis=0)
+    share, terms = min(np.sqrt(mass) / 2, MOST_THIN_WEIGHT), list(terms)
+    for number, each in enumerate(terms):
+        # A thin place is fitted behind the map that it is nearest to, where a ridge is straight.
+        rows = np.flatnonzero(thin & (owner == number))
+        if weight[rows].sum() > 0 and (added := _fitted_to(points.take(rows), log_weight[rows], each.transport, rng)):
+            added = added._replace(weight=added.weight * share / (1 - share) * weight[rows].sum() / mass)
+            if each.transport.stages:
+                terms[number] = each._replace(components=each.components.joined(added))
+            else:
+                heavy = heavy.joined(added)
+    # Each set of terms adds to the work of a scan, so a light plain one joins the heavy-tailed terms.
+    if len(terms) > 1 and not terms[-1].transport.stages and terms[-1].weight < LEAST_CLUSTER_SHARE:
+        terms, heavy = terms[:-1], heavy.joined(terms[-1].components)
     return [*terms, Terms(IDENTITY, heavy, heavy_dof(ndim))]
+
+
+def _fitted_to(
+    points: Sample, log_weight: np.ndarray, transport: Transport, rng: np.random.Generator
+) -> Components | None:
+    ndim = points.u.shape[1]
+    if len(points.u) < LEAST_DRAWS * FOLDS:
+        return None
+    rows = resample(flattened(log_weight, LEAST_DRAWS * (ndim + FOLDS)), points.fold, ENOUGH_POINTS, rng)
+    sample = points.take(rows).through(transport)
+    most = most_components(ndim, MOST_MAPPED_COMPONENTS)
+    return grown(single(sample), sample, GROWTH_PASSES, most) if sample.usable else None

@@ -15,7 +15,7 @@ from ptmpi.proposals.transport import Transport
 from ptmpi.transforms import Reparameterisation
 
 # Degrees of freedom. Heavier tails are safer, and are bought at up to `TAIL_PRICE` nats.
-TAIL_CHOICES, TAIL_PRICE = (4, 6, 10, 16, 30, 60, 150, 400), 0.015
+TAIL_CHOICES, TAIL_PRICE = (4, 6, 10, 16, 30, 60, 150, 400), 0.01
 # What a further component or a map must gain, in nats a draw, since each slows every scan.
 LEAST_GAIN = 0.01
 # Limits on the work of a fit and of a scan: components, and the values in their matrices.

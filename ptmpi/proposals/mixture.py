@@ -67,7 +67,7 @@ class Mixture:
         """The squared Mahalanobis distance to each component."""
         raise NotImplementedError
 
-    def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
+    def correlated(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
         """White noise given the shape of each walker's component."""
         raise NotImplementedError
 
@@ -128,7 +128,7 @@ class DenseMixture(Mixture):
         white = (centred @ self.whiten).reshape(rows, replicas, ndim, -1)
         return np.einsum("rndk,rndk->rnk", white, white)
 
-    def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
+    def correlated(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
         count, ndim = self.mean.shape[1:]
         # Whichever is less work: to fetch each walker's root, or to apply every root to whole rows.
         if count > ndim or noise.shape[1] == 1:
@@ -160,7 +160,7 @@ class AlignedMixture(Mixture):
         along = onto_axes((z - self.centre) / self.spread, self.axes)
         return (((along - self.along[:, None]) / self.width[:, None]) ** 2).sum(axis=-1)
 
-    def coloured(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
+    def correlated(self, noise: np.ndarray, component: np.ndarray) -> np.ndarray:
         chosen = component[..., None, None] == np.arange(self.mean.shape[1])[:, None]
         along = chosen * (noise * _of_component(self.width, component))[..., None, :]
         return (along[..., :-1, :].reshape(*noise.shape[:2], -1) @ self.axes.T + along[..., -1, :]) * self.spread

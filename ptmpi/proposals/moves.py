@@ -185,7 +185,7 @@ def _random_walk(group: _Group) -> Step:
     z, mapped_here = transport.forward(u)
     component = choose(mixture.weight.cumsum(axis=-1), group.uniform("term"))
     size = group.size(RANDOM_WALK) * group.size_factor()
-    new, mapped_there = transport.backward(z + mixture.coloured(group.noise() * size[..., None], component))
+    new, mapped_there = transport.backward(z + mixture.correlated(group.noise() * size[..., None], component))
     x, there = group.space.backward(new, density.cut)
     return Step(x, here + mapped_here, there + mapped_there)
 

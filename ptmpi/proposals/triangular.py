@@ -178,7 +178,7 @@ def _regressed(linear: Triangular, u: np.ndarray) -> Triangular:
     residuals = s - features @ shift
     log_scale = regress(_log_square(residuals), for_scales, LEAST_SCALE_SHARE) / 2
     precision = np.exp(-2 * (features @ log_scale).clip(-MOST_LOG_SCALE, MOST_LOG_SCALE))
-    # A shift must be most exact in a funnel's neck, so it is chosen again by weighted least squares.
+    # A shift must be most exact where a funnel is narrowest, so it is chosen again by weighted least squares.
     for column in np.flatnonzero(log_scale.any(axis=0)):
         weight, least = precision[:, column] / precision[:, column].sum(), max(LEAST_SHIFT_SHARE, chance)
         promise = (weight * residuals[:, column]) @ features

@@ -127,7 +127,7 @@ class MoveTuner(Tuner):
         self.moves.state = tuning
 
     def _shares(self, tuning: Tuning, least: float) -> np.ndarray:
-        """Beyond the least, scans go by the square of each move's effective draws for a call.
+        """Beyond the least, scans go by the cube of each move's effective draws for a call.
 
         That is its acceptance rate times its mean squared jump, as a share of an independent draw's.
         """
@@ -144,7 +144,7 @@ class MoveTuner(Tuner):
             len(tuning.relabellings) > 0,
             len(tuning.funnels) > 0,
         )
-        claims = ((rates * jump) ** 2 + 1e-300) * applies
+        claims = ((rates * jump) ** 3 + 1e-300) * applies
         floor = np.tile(least * applies, (len(rates), 1))
         floor[:, INDEPENDENT] = TRIAL_SHARE
         floor[:, FUNNEL] += applies[FUNNEL] * FUNNEL_SHARE * np.minimum(rates[:, FUNNEL] / TRIAL_SHARE, 1)

@@ -24,15 +24,17 @@ CAUTION = 3
 # The hot chains' share of the calls: where they only keep watch, and where the result rests on them.
 WATCHING_SHARE, WORKING_SHARE = 0.06, 0.3
 # A watching ladder may take this many calls however few the cold chain needs, so that it can reach the prior.
-WATCHING_CALLS = 40_000
+WATCHING_CALLS = 20_000
 # A working ladder needs this many scans for each chain, for every replica to make round trips.
 SCANS_PER_CHAIN = 40
 # Warm-up waits for long rounds and for round trips only within this share of the budget.
 WAITING_SHARE = 0.15
 # Warm-up gives up after a round this long in which no cold walker moved.
 STUCK_SCANS = 500
-# Cold walkers in warm-up, over all replicas: while they only test the fit, and the most while it learns from them.
+# Cold walkers in warm-up, over all replicas: the least, and the most.
 TESTING_WALKERS, LEARNING_WALKERS = 16, 192
+# While batches do the learning, there is a cold walker for so many of their calls.
+CALLS_PER_TESTING_WALKER = 400
 # Larger tables of cold walkers gain no speed, and leave the processor's cache.
 MOST_COLD_WALKERS = 1500
 
@@ -79,6 +81,8 @@ class Effort(Tuner):
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, adaptation, search = self.state, self.adaptation, self.adaptation.search
+        # The scans that sent the run back were made with a proposal that has since been fitted to them.
+        is_outdated = state.is_sent_back and adaptation.importance_sampling_works
         if state.is_sent_back:
             state.is_sent_back, state.rounds, state.round_calls, state.round_trips = False, 0, 0, 0
         else:
@@ -88,7 +92,9 @@ class Effort(Tuner):
         # and knows of no other move than independent draws.
         foreseen = min(adaptation.state.time, MOST_FORESEEN * report.correlation_time)
         foreseen *= adaptation.importance_sampling_works
-        state.time = max(report.correlation_time, TIME_MEMORY * state.time, TIME_MEMORY * foreseen)
+        state.time = max(
+            1 if is_outdated else report.correlation_time, TIME_MEMORY * state.time, TIME_MEMORY * foreseen
+        )
         state.row_cost = report.row_cost
         state.acceptance = float(np.nan_to_num(report.acceptance["independent"][0], nan=state.acceptance))
         state.rounds, state.round_trips = state.rounds + 1, state.round_trips + int(report.round_trips.sum())
@@ -103,16 +109,18 @@ class Effort(Tuner):
             self.ladder.respace(report, rejection, self._affordable_chains(setup))
 
         measured = report.scans >= ROUND_TIMES * state.time
-        learned = adaptation.importance_sampling_works or adaptation.calls_due(state.time, setup) <= 0
-        mixed = steady and (
-            not self._rests_on_ladder(setup) or (state.round_trips >= setup.replicas and replicas_agree(report))
-        )
+        by_batches = adaptation.importance_sampling_works
+        learned = not adaptation.deserves_batch(setup) if by_batches else adaptation.calls_due(state.time, setup) <= 0
+        crossed = state.round_trips >= setup.replicas and replicas_agree(report)
+        mixed = (steady or not self._needs_ladder(setup)) and (crossed or not self._rests_on_ladder(setup))
         waited = setup.fixed_layout or state.round_calls > WAITING_SHARE * adaptation.budget(setup)
         state.settled = state.adequate and learned and (waited or (state.rounds >= LEAST_ROUNDS and measured and mixed))
         state.settled |= report.scans > STUCK_SCANS and not any(rates[0] > 0 for rates in report.acceptance.values())
         if not setup.fixed_layout:
-            rows = min(max(2 * len(self.ladder.betas), 8), LEARNING_WALKERS / setup.replicas) * (not learned)
-            self.ladder.state.cold_walkers = int(max(rows, TESTING_WALKERS / setup.replicas, 1))
+            most = LEARNING_WALKERS / setup.replicas
+            rows = adaptation.state.calls / (CALLS_PER_TESTING_WALKER * setup.replicas)
+            rows = rows if by_batches or learned else max(2 * len(self.ladder.betas), 8)
+            self.ladder.state.cold_walkers = int(max(min(rows, most), TESTING_WALKERS / setup.replicas, 1))
 
     def after_tuning(self, setup: Setup) -> None:
         """As many cold walkers as leave sampling its scans, and the hot chains their share."""

@@ -12,11 +12,10 @@ from ptmpi.tempering.effort import Effort
 
 # Draws are set aside if their proposal turns out not to reach this much more of the posterior than was known.
 WEIGHTY_SHARE = 0.005
-# Sampling has broken warm-up's promise if its correlation time is this many times as long; or that squared, if
-# the fit has had all the draws that it can use.
-SLOWER = 2
-# Under a budget, draws are set aside for the sake of a better layout only if they took this share of the calls left.
-SET_ASIDE_SHARE = 0.15
+# Sampling has broken warm-up's promise if its correlation time is this many times as long.
+SLOWER = 2.5
+# Of one part of a run beside another: what is too little to be worth keeping, or worth tuning for.
+SMALL_SHARE = 0.15
 
 
 @dataclass
@@ -95,25 +94,22 @@ class Reviewer(Tuner):
         return Review.ADAPT if is_trapped else Review.GO_ON
 
     def _answer_to_pace(self, report: RoundReport, setup: Setup) -> Review:
-        """Learn again if slower mixing, or a larger goal, makes it deserve twice the calls that it has had."""
+        """Learn again if mixing is slow and the goal is far, or if a larger goal deserves twice the learning."""
         adaptation, effort, budget = self.adaptation, self.effort, setup.goal.evaluations
         if budget > self.state.budget and (not effort.adequate or effort.ladder_falls_short(setup)):
             return Review.SET_ASIDE
-        is_slow = report.correlation_time > effort.state.time * SLOWER ** (1 + adaptation.has_draws_enough)
+        learned, promised = adaptation.state, effort.state.time
+        is_slow = report.correlation_time > SLOWER * promised
+        time = learned.time if adaptation.importance_sampling_works else promised
         # These scans saw only a part of the long stays that make a run slow.
-        time = SLOWER * report.correlation_time if is_slow else effort.state.time
-        if not is_slow and adaptation.importance_sampling_works:
-            time = adaptation.state.time
-        can_learn, sampled = (
-            is_slow or not adaptation.has_draws_enough,
-            setup.evaluations() - self._search_calls - self.state.calls,
-        )
-        if not (can_learn and adaptation.calls_due(time, setup, sampled) > adaptation.state.calls):
-            return Review.GO_ON
-        adaptation.state.least_calls = is_slow * SLOWER * adaptation.state.calls
-        left = budget - setup.evaluations()
+        time = SLOWER * report.correlation_time if is_slow else time
+        sampled, left = setup.evaluations() - self._search_calls - self.state.calls, budget - setup.evaluations()
         to_come = min(calls_to_goal(time, setup) - sampled, left)
+        if is_slow and to_come > SMALL_SHARE * sampled:
+            learned.least_calls = learned.calls + min(learned.calls, SMALL_SHARE * to_come)
+        elif adaptation.has_draws_enough or adaptation.calls_due(time, setup, sampled) <= learned.calls:
+            return Review.GO_ON
         # n draws with time τ lower the effective size of m more with time t, if τ / t > 2 + n / m. Here t is taken to
         # be midway between τ and the promise. Few draws are also not worth keeping the layout for.
-        do_harm = sqrt(time / effort.state.time) > 2 + sampled / to_come
-        return Review.SET_ASIDE if do_harm or sampled < min(to_come, SET_ASIDE_SHARE * left) else Review.ADAPT
+        do_harm = sqrt(time / promised) > 2 + sampled / to_come
+        return Review.SET_ASIDE if do_harm or sampled < SMALL_SHARE * to_come else Review.ADAPT

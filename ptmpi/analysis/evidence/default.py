@@ -10,12 +10,15 @@ from ptmpi.analysis.evidence.proposals import weigh_proposals
 from ptmpi.analysis.selection import Selection
 from ptmpi.estimators.bridge import NoEvidence
 from ptmpi.estimators.correlation import MIN_SCANS
+from ptmpi.storage.search_record import SearchRecord
 
 # In standard errors of the difference between the two estimates.
 WIDEN_BEYOND = 2.5
 DISAGREE_BEYOND = 4.0
 # Evidences within 5% of each other decide every comparison alike.
 NEGLIGIBLE_DIFFERENCE = 0.05
+# The round trips for each replica after which a ladder that warm-up did not wait for is believed.
+WATCHING_TRIPS = 10
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,9 @@ def default_evidence(selection: Selection) -> DefaultEvidence:
     if not found:
         return DefaultEvidence(None, reason=reason)
 
-    trips = selection.info.round_trips
-    if len(found) > 1 and sum(trips) < len(trips):
-        # Until each replica has had a walker cross it, on average, nothing shows that the ladder has settled.
+    trips, search = selection.info.round_trips, SearchRecord.read(selection.info.search)
+    if len(found) > 1 and sum(trips) < len(trips) * (WATCHING_TRIPS if search and not search.needs_ladder else 1):
+        # Until walkers have crossed it, nothing shows that the ladder has settled.
         found = found[1:]
     best, *others = sorted(found, key=lambda estimate: estimate.error or 0.0)
     disagree = False

@@ -66,7 +66,7 @@ def weigh_proposals(selection: Selection) -> Weighing:
 def _leave_by_their_own_moves(inside: np.ndarray, scans_apart: float) -> bool:
     """Whether walkers stay in a region for less time than lies between their turns to swap, which take two scans each.
 
-    Other moves then reach it, as they do the neck of a funnel. A mode that warm-up missed is left only by swaps.
+    Other moves then reach it, as they do the depths of a funnel. A mode that warm-up missed is left only by swaps.
     """
     departures = np.count_nonzero(inside[..., :-1] & ~inside[..., 1:])
     return bool(scans_apart * np.count_nonzero(inside) < 2 * inside.shape[1] * departures)
