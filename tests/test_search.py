@@ -98,6 +98,11 @@ def test_islands_on_a_floor_are_all_found():
     assert [weight_at(search, place, 0.01) for place in places] == pytest.approx([1 / 3] * 3, abs=0.01)
 
 
+def test_a_floor_does_not_make_parameters_seem_interchangeable():
+    search = searched(in_box(lambda x: np.fmax(log_normal(x, np.array([-3, 1, 4]), 0.05), -60), 3))
+    assert search.record()["weighty_modes"] == 1 and not len(search.symmetries)
+
+
 def test_a_period_search_goes_on_until_it_has_the_aliases():
     rng = np.random.default_rng(3)
     t = rng.integers(0, 1000, 30) + rng.normal(0, 0.03, 30)

@@ -13,6 +13,7 @@ from ptmpi.search.findings import UNSEEN_MASS, Batch, Findings
 from ptmpi.search.noise import measure_noise, ties
 from ptmpi.search.objective import Objective, Routine
 from ptmpi.search.optima import PREDICTING_MODES, WEIGHTY_SHARE, Optima, capacity, tolerance
+from ptmpi.search.symmetry import holding_at
 
 # A step of the search, after which a run can pause, has this many batches of climbing.
 STEP_BATCHES = 8
@@ -172,6 +173,8 @@ class Climbing:
         else:
             new.number[:], new.arrivals[:] = state.numbered, new.converged
             state.numbered, state.batch.new_optima = state.numbered + 1, state.batch.new_optima + 1
+            x = self.objective.space.backward(new.mean)[0][0]
+            state.symmetries = holding_at(x, state.symmetries, self.budget.setup)
             # Copies are worth their room only in place of modes that are clearly lighter.
             room = most - int(np.sum(optima.log_masses() > new.log_masses()[0] - 1))
             new = new.with_copies(state.symmetries, min(most // 2, room), self.objective)

@@ -36,10 +36,17 @@ def find_symmetries(survey: Points, setup: Setup) -> np.ndarray:
     ndim, check_points = setup.model.ndim, survey[np.argsort(-survey.log_likelihood)[:2]]
     swaps = np.array(list(_block_swaps(setup.model)) if ndim <= MOST_PARAMETERS else [], int).reshape(-1, ndim)
     swaps = swaps[: int(min(MOST_TRIES, setup.goal.evaluations / 200))]
-    for x, expected in zip(check_points.x, check_points.log_density(), strict=True):
-        if len(swaps):
-            swaps = swaps[np.abs(setup.evaluate(x[swaps]).log_density() - expected) <= 1e-10 * (1 + abs(expected))]
+    for x in check_points.x:
+        swaps = holding_at(x, swaps, setup)
     return swaps
+
+
+def holding_at(x: np.ndarray, swaps: np.ndarray, setup: Setup) -> np.ndarray:
+    """Those of `swaps` that leave the density at `x` as it is. On flat ground all do, so each mode tests them again."""
+    if not len(swaps):
+        return swaps
+    expected, *found = setup.evaluate(np.vstack([x, x[swaps]])).log_density()
+    return swaps[np.abs(np.array(found) - expected) <= 1e-10 * (1 + abs(expected))]
 
 
 def relabellings(swaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
