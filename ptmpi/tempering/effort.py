@@ -152,7 +152,10 @@ class Effort(Tuner):
         return bool(asked or search.needs_ladder or state.chains_found_modes or unweighed)
 
     def _needs_ladder(self, setup: Setup) -> bool:
-        return self._rests_on_ladder(setup) or self.state.acceptance < POOR_ACCEPTANCE
+        """Whether hot chains have work beyond keeping watch: to give the evidence, or to go on with a rough search."""
+        found = SearchRecord.read(self.adaptation.search.record())
+        is_unexplored = found is not None and bool(found.rough) and not found.complete
+        return self._rests_on_ladder(setup) or is_unexplored or self.state.acceptance < POOR_ACCEPTANCE
 
     def _least_scans(self) -> float:
         caution = 1 if self.adaptation.importance_sampling_works else CAUTION
