@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Run the tests. The first use installs all that they need.
 #   tests/run.sh                    the whole suite, then the pytest-mpi cases of tests/mpi/ on several ranks
+#   tests/run.sh quick              most tests that need no launcher and make no long run, in under a minute
 #   tests/run.sh PYTEST_ARGUMENTS   only that selection; paths are relative to the checkout
 set -euo pipefail
 
@@ -9,13 +10,19 @@ use_venv mpich,test
 cd "$PTMPI_ROOT"
 export OMP_NUM_THREADS=1
 
-if (($#)); then
+# Many tests start several ranks of their own, so more workers than this only crowd the cores.
+cores=$(usable_cores)
+side_by_side=(-q -rs --numprocesses "$((cores < 8 ? cores : 8))" --dist worksteal)
+
+if [[ $* == quick ]]; then
+    exec python -m pytest "${side_by_side[@]}" tests/analysis tests/model tests/cli/test_config.py \
+        tests/storage/test_{store,damage,format_1}.py \
+        tests/test_{driver,estimators,evaluating_ahead,fitting,imports,kernels,noisy_gradients,surprises,tables}.py
+elif (($#)); then
     exec python -m pytest "$@"
 fi
 
-# Many tests start several ranks of their own, so more workers than this only crowd the cores.
-cores=$(usable_cores)
-python -m pytest -q -rs --numprocesses "$((cores < 8 ? cores : 8))" --dist worksteal --ignore tests/mpi
+python -m pytest "${side_by_side[@]}" --ignore tests/mpi
 
 # A rank that fails before a collective would hang the rest: mpi4py aborts the job, and MPICH ends it in time.
 for ranks in 2 3; do

@@ -85,8 +85,8 @@ class Prefetcher:
             self._cost = MEMORY * self._cost + steps + DISPATCH_SECONDS * scalars.evaluations
         plain = self._plain
         idle = self._processes * plain.wall - plain.busy
-        # Rank 0 must keep up, and its work must be small beside the time that all processes now spend idle.
-        return self._cost < min(plain.wall, idle / 2) and plain.processes_busy < self._ahead.processes_busy
+        # Rank 0 must keep up, and its work must be small beside the calls and the time that processes now spend idle.
+        return self._cost < min(plain.wall, plain.busy, idle / 2) and plain.processes_busy < self._ahead.processes_busy
 
     def prefetch(self, ensemble: Ensemble, one_scan: bool, advise: Callable[[int], Advice]) -> None:
         """Collective, once rank 0 has all walkers. A kernel that is tuned in every scan is known for `one_scan`."""

@@ -77,9 +77,12 @@ def test_a_signal_in_the_last_call_ends_the_script_too(here):
         here.fit(here.sending("SIGTERM"), at=len(calls), output="fit")
 
 
-def test_a_signal_after_the_decision_to_go_on_is_delivered_again():
+def test_a_signal_after_the_decision_to_go_on_is_delivered_again(request):
     from ptmpi.job.interrupts import Ending, Interrupts
 
+    # A shell starts its background jobs with SIGINT ignored.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     with Interrupts() as interrupts:
         signal.raise_signal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
