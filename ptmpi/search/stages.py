@@ -109,7 +109,8 @@ class Stages:
             rankings += [Ranking(scattered, starts.chance_score(scattered, rng), low=True) for _ in range(CHANCE_TURNS)]
             state.effective_draws += CHANCE_TURNS * count / len(rankings) * CHANCE_OF_ARRIVAL
         if not (chosen := starts.best_in_turn(rankings, count)):
-            self._close(scattered, scores)
+            # Neighbours find many small modes, but far fewer than lifting single draws would promise.
+            self._close(scattered, [score for score in scores if score is not neighbours])
         return chosen
 
     def _batch_size(self, stage: Stage, surprises: int, poorly_predicted: bool) -> int:
