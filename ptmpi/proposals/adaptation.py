@@ -159,7 +159,8 @@ class Adaptation(Search):
 
     @property
     def has_draws_enough(self) -> bool:
-        return self.state.effective_size >= MOST_DRAWS
+        """A fit that is still slow needs no more draws, but more steps into the tails."""
+        return self.state.effective_size >= MOST_DRAWS and self.state.time <= EXPLORING_TIME
 
     def posterior_draws(self, count: int, setup: Setup) -> np.ndarray | None:
         """Positions resampled from the archive, if it is worth as many."""
