@@ -18,7 +18,6 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,8 +30,7 @@ HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent))
 from launching import mpiexec  # noqa: E402
 
-# In the short run, the search's steps weigh much. The long one takes some two minutes.
-CALLS_PER_RANK = 1000, 5000
+CALLS_PER_RANK = 1000
 
 
 def run_job(ranks: int, job: Job, timeout: float, flags: Sequence[str] = (), variables: dict | None = None) -> dict:
@@ -63,7 +61,7 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
         # Not a Gaussian mixture: the last bit of its matrix product depends on the batch, and so would the draws.
         "vectorized galaxies8": Job("galaxies8", options.sampler, 1_000_000, vectorized=True),
     }
-    for label, job in jobs.items():
+    for label, job in list(jobs.items())[: options.likelihoods]:
         one = launch(1, job, options)
         for ranks in options.ranks or [2]:
             ways = {f"mpiexec -n {ranks}": (ranks, job), f"processes={ranks}": (1, replace(job, processes=ranks))}
@@ -75,22 +73,26 @@ def cores(options: argparse.Namespace) -> Iterator[list[str]]:
 
 def sleeping(options: argparse.Namespace) -> Iterator[list[str]]:
     yield ["Ranks", "Calls a rank", "Bare loop busy", "Busy, whole run", "Ratio", "Busy after warm-up", "Ratio"]
-    for ranks, calls in product(options.ranks or [8, 16, 32, 64], CALLS_PER_RANK):
-        job = Job(options.problem, options.sampler, calls * ranks, 0.02, sleep=True, replicas="fill", bare_loop=True)
+    for ranks in options.ranks or [8, 16, 32, 64]:
+        job = Job(
+            options.problem, options.sampler, CALLS_PER_RANK * ranks, 0.02, sleep=True, replicas="fill", bare_loop=True
+        )
         found = launch(ranks, job, options)
         bare, whole, sampling = found["bare_busy"], found["busy"], found["sampling_busy"]
         shares = bare, whole, whole / bare, sampling, sampling / bare
-        yield [str(ranks), number(calls * options.length), *(f"{share:.0%}" for share in shares)]
+        yield [str(ranks), number(CALLS_PER_RANK * options.length), *(f"{share:.0%}" for share in shares)]
 
 
 def uneven(options: argparse.Namespace) -> Iterator[list[str]]:
     yield ["Ranks", "Calls a rank", "Busy, whole run", "Busy after warm-up", "Same draws as one rank"]
-    for ranks, calls in product(options.ranks or [16], CALLS_PER_RANK):
-        job = Job(options.problem, options.sampler, calls * ranks, 0.004, sleep=True, uneven=True, replicas="fill")
+    for ranks in options.ranks or [16]:
+        job = Job(
+            options.problem, options.sampler, CALLS_PER_RANK * ranks, 0.004, sleep=True, uneven=True, replicas="fill"
+        )
         found = launch(ranks, job, options)
         alone = launch(1, replace(job, cost=0.0, replicas=found["replicas"]), options)
         shares = (f"{found[name]:.0%}" for name in ("busy", "sampling_busy"))
-        yield [str(ranks), number(calls * options.length), *shares, same_draws(found, alone)]
+        yield [str(ranks), number(CALLS_PER_RANK * options.length), *shares, same_draws(found, alone)]
 
 
 def long_tailed(problem: str, sampler: str) -> Job:
@@ -135,6 +137,7 @@ def main() -> None:
     parser.add_argument("--sampler", default="auto")
     parser.add_argument("--problem", choices=PROBLEMS, default="modes10", metavar="NAME", help="default: modes10")
     parser.add_argument("--length", type=float, default=1, help="multiplies the evaluations of every job")
+    parser.add_argument("--likelihoods", type=int, metavar="N", help="for `cores`: only the first N")
     parser.add_argument("--seeds", type=int, default=1, help="for `peer`")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for one job")
     options = parser.parse_args()
