@@ -139,8 +139,9 @@ def test_the_moves_of_auto_are_exact_with_a_map_for_each_mode(monkeypatch):
         assert rig.drift(rig.turns(12)[move])[0] > CHANCE_LIMIT
 
 
-def test_the_moves_of_auto_are_exact_with_label_switching():
-    assert_exact(Rig(samplers.auto(chains=4), curved(), warmup=40), 6, unused=("funnel", "pairs"))
+def test_the_moves_of_auto_are_exact_with_label_switching(monkeypatch):
+    monkeypatch.setattr(pairs, "may_help", lambda *_: True)
+    assert_exact(Rig(samplers.auto(chains=4), curved(), warmup=40), 6, unused=("funnel",))
 
 
 def test_the_moves_of_auto_are_exact_with_an_odd_number_of_dependent_pairs(monkeypatch):
