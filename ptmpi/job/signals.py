@@ -55,22 +55,23 @@ def caught() -> Iterator[None]:
             signal.signal(number, _note if is_warning else handler)
 
 
-def repeated_if_signalled(function: Callable[[ndarray], Any]) -> Callable[[ndarray], Any]:
+def repeated_if_signalled(function: Callable[[ndarray], Any]) -> Callable[..., Any]:
     """Terminals, launchers and schedulers signal a job's every process, and so kill a program that `function` runs.
 
     The call may then raise, or return a wrong value. So whatever came of it is dropped, and the call is made again.
+    The first call may have changed `x`, so the second takes a new copy of `originals[place]`.
     """
 
-    def call(x: ndarray) -> Any:
+    def call(x: ndarray, originals: ndarray, place: int | slice = slice(None)) -> Any:
         before = len(received)
         try:
-            result = function(x.copy())
+            result = function(x)
             if len(received) == before:
                 return result
         except (Exception, SystemExit):
             if len(received) == before:
                 raise
-        return function(x)
+        return function(originals[place].copy())
 
     return call
 

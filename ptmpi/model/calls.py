@@ -105,7 +105,7 @@ class UserFunction:
         function, args, kwargs = self.function, self.convention.args, self.convention.kwargs
         if comm is not None:
             # Ranks that share a call could not agree to repeat it.
-            return lambda x: function(x, *args, **{**kwargs, "comm": comm})
+            return lambda x, *_: function(x, *args, **{**kwargs, "comm": comm})
         return repeated_if_signalled((lambda x: function(x, *args, **kwargs)) if args or kwargs else function)
 
     def _announce(self, points: np.ndarray, results: list | None = None) -> np.ndarray:
@@ -124,7 +124,7 @@ class UserFunction:
         read, lone = self.form.read, self.form.width == 1
         for point in self._announce(points, results):
             try:
-                result = function(point)
+                result = function(point, points, len(results))
             except self.convention.reject as error:
                 rejected[len(results)] = type(error).__name__
                 results.append(-np.inf if lone else self._rejected())
@@ -141,7 +141,7 @@ class UserFunction:
         self, function: Callable, points: np.ndarray, rejected: dict[int, str], may_retry: bool, first: int = 0
     ) -> np.ndarray:
         try:
-            result = function(self._announce(points))
+            result = function(self._announce(points), points)
         except self.convention.reject as error:
             if len(points) == 1:
                 rejected[first] = type(error).__name__
@@ -166,7 +166,7 @@ class UserFunction:
         half = len(points) // 2
         for first, part in ((0, points[:half]), (half, points[half:])):
             try:
-                function(self._announce(part))
+                function(self._announce(part), part)
             except FAILURES as again:
                 if type(again) is type(error):
                     if again.__context__ is error:

@@ -10,10 +10,13 @@ from pathlib import Path
 from unittest.mock import ANY
 
 import job
+import numpy as np
 import pytest
 from launching import descendants, environment, mpiexec, started, wait_until
+from scipy import stats
 
 import ptmpi
+from ptmpi.job import signals
 
 # `fit(action)` is a short run whose likelihood does that action in its 20th call.
 PRELUDE = """
@@ -297,3 +300,20 @@ assert result.info.scans > 10
 """
     ended = script(text, 2)
     assert ended.returncode == 0 and "Paused (max_time)" in ended.stderr, ended.stderr
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_call_that_is_made_again_gets_its_point_unchanged(vectorized):
+    calls = []
+
+    def log_likelihood(x):
+        x += 1
+        if len(calls) == (0 if vectorized else 1):
+            signal.raise_signal(signal.SIGUSR1)
+        calls.append(1)
+        return x[..., 0]
+
+    model = ptmpi.Model(log_likelihood, [stats.norm()], vectorized=vectorized)
+    with signals.caught():
+        assert model.evaluate(np.array([[1.0], [2.0], [3.0]])).log_likelihood.tolist() == [2, 3, 4]
+    assert len(calls) == (2 if vectorized else 4)
