@@ -9,7 +9,7 @@ from scipy import special, stats
 import ptmpi
 from ptmpi.core.target import Target
 from ptmpi.proposals import clusters, fit, fitting
-from ptmpi.proposals.archive import Archive, ChainDraws, Evaluated, flattened
+from ptmpi.proposals.archive import ChainDraws, Evaluated, ImportanceArchive, flattened
 from ptmpi.proposals.assessment import assessed
 from ptmpi.proposals.density import Fit, Terms, log_density_of
 from ptmpi.proposals.fitting import IDENTITY, Sample
@@ -194,7 +194,7 @@ def proposal(*centre, sd):
 
 
 def archive_of(proposals, count, rng):
-    archive = Archive()
+    archive = ImportanceArchive()
     for each in proposals:
         archive.add(Target(NORMAL).evaluate(each.draw(count, SPACE, rng)), each, SPACE, rng)
     return archive

@@ -194,7 +194,7 @@ def test_further_optima_on_a_ridge_that_networks_hold_do_not_prolong_warm_up(has
         lambda x: -(((np.linalg.norm(x, axis=1) - 4) / 1e-3) ** 2), [stats.uniform(-10, 20)] * 3, vectorized=True
     )
     search, setup, _ = begin(model)
-    learner = adaptation.Adaptation(finish(search, setup))
+    learner = adaptation.ProposalLearner(finish(search, setup))
     learner.bind(model)
     learner.prepare(setup)
     learner.advance(setup)

@@ -23,7 +23,7 @@ from ptmpi.model.rejections import NAN
 from ptmpi.storage import RunInfo
 
 # Raise this whenever a release changes the meaning of any state outside the core. Format 1 had version 1.
-ADAPTATION_VERSION = 5
+ADAPTATION_VERSION = 6
 
 
 def save(state: RunState, sampler: Sampler, evaluator: Evaluator) -> State:

@@ -7,7 +7,7 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
 from ptmpi.model import Model
-from ptmpi.proposals.archive import FOLDS, Archive, ChainDraws, Evaluated, Weighted
+from ptmpi.proposals.archive import FOLDS, ChainDraws, Evaluated, ImportanceArchive, Weighted
 from ptmpi.proposals.assessment import UNREACHED, assessed
 from ptmpi.proposals.density import Fit, Terms
 from ptmpi.proposals.em import expect
@@ -55,7 +55,7 @@ SLOW_TIME, SLOW_ROUND_TIME, TRIAL_SHARE = 50, 15, 0.1
 
 @dataclass
 class Learning:
-    archive: Archive = field(default_factory=Archive)
+    archive: ImportanceArchive = field(default_factory=ImportanceArchive)
     fit: Fit | None = None
     # The search's count of weighty modes that the fit has taken in; -1 until the search has first finished.
     discoveries: int = -1
@@ -93,7 +93,7 @@ def calls_to_goal(time: float, setup: Setup) -> float:
 
 
 @dataclass(eq=False)
-class Adaptation(Search):
+class ProposalLearner(Search):
     """Lets the search finish, then draws batches from the proposal and refits it, while that repays its cost.
 
     The chains' draws join the archive after each round. They do the learning where importance sampling cannot.

@@ -113,7 +113,7 @@ class Batch:
 
 
 @dataclass
-class Archive:
+class ImportanceArchive:
     proposals: list[Fit] = field(default_factory=list)
     # For each proposal, the number of points drawn from it, feasible or not, and the batch of the feasible ones.
     drawn: list[int] = field(default_factory=list)

@@ -8,7 +8,7 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
 from ptmpi.kernels.peaks import steps_from_modes
-from ptmpi.proposals.adaptation import Adaptation
+from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.tempering.starts import Start
 
 # A step from a mode is cut to this share where the whole of it falls off the peak.
@@ -23,7 +23,7 @@ class ArchiveStart(Start):
     In a funnel a peak says little, so they take the prior draws that the search has already paid for.
     """
 
-    adaptation: Adaptation
+    adaptation: ProposalLearner
 
     def points(self, setup: Setup, layout: Layout) -> Points:
         search = self.adaptation.search

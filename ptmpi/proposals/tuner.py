@@ -8,7 +8,7 @@ from ptmpi.core.parts import RoundReport, Setup, Tuner
 from ptmpi.errors import InputError
 from ptmpi.model import Model
 from ptmpi.proposals import pairs
-from ptmpi.proposals.adaptation import Adaptation
+from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.proposals.aligned import fit_aligned
 from ptmpi.proposals.archive import some_draws
 from ptmpi.proposals.density import Density, Fit
@@ -58,7 +58,7 @@ class Fits:
 @dataclass(eq=False)
 class MoveTuner(Tuner):
     moves: FittedMoves
-    adaptation: Adaptation
+    adaptation: ProposalLearner
     state: Fits = field(init=False)
 
     def bind(self, model: Model) -> None:

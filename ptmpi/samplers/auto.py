@@ -9,7 +9,7 @@ from ptmpi.core.parts import Setup
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.schedule import Schedule
 from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.proposals.adaptation import Adaptation
+from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.proposals.moves import FittedMoves
 from ptmpi.proposals.start import ArchiveStart
 from ptmpi.proposals.tuner import MoveTuner
@@ -52,7 +52,7 @@ class AutoOptions(SamplerOptions):
 def auto(options: AutoOptions) -> Sampler:
     """A search for modes, a fitted proposal, many cold walkers, and a self-spacing ladder down to the prior."""
     search, moves = ModeSearch(local=options.search == "local"), FittedMoves(options.groups)
-    adaptation, ladder = Adaptation(search), PriorLadder(search, options.chains)
+    adaptation, ladder = ProposalLearner(search), PriorLadder(search, options.chains)
     effort = Effort(ladder, adaptation)
     return Sampler(
         Metropolis(moves),

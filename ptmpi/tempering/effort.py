@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup, Tuner
-from ptmpi.proposals.adaptation import Adaptation, calls_to_goal
+from ptmpi.proposals.adaptation import ProposalLearner, calls_to_goal
 from ptmpi.storage.search_record import POOR_ACCEPTANCE, SearchRecord
 from ptmpi.tempering.ladders import walkers_dividing
 from ptmpi.tempering.spacing import PriorLadder, barrier_is_steady, chains_needed, replicas_agree
@@ -41,7 +41,7 @@ MOST_COLD_WALKERS = 1500
 
 
 @dataclass
-class Progress:
+class WarmupState:
     # Of the cold chain: its correlation time in scans, and its acceptance rate of independent draws.
     time: float = 1.0
     acceptance: float = 1.0
@@ -66,11 +66,11 @@ class Effort(Tuner):
     """Sizes the ladder and the cold chain, and says when warm-up may end."""
 
     ladder: PriorLadder
-    adaptation: Adaptation
-    state: Progress = field(init=False)
+    adaptation: ProposalLearner
+    state: WarmupState = field(init=False)
 
     def prepare(self, setup: Setup) -> None:
-        self.state = Progress(weighty_finds=self.adaptation.state.weighty_finds, row_cost=setup.replicas)
+        self.state = WarmupState(weighty_finds=self.adaptation.state.weighty_finds, row_cost=setup.replicas)
 
     @property
     def settled(self) -> bool:

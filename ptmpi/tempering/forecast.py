@@ -6,7 +6,7 @@ import numpy as np
 
 from ptmpi.analysis.verdict import MIN_ESS
 from ptmpi.core.parts import RoundReport, Setup, Tuner
-from ptmpi.proposals.adaptation import Adaptation
+from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.proposals.mixture import Components
 from ptmpi.tempering.effort import CAUTION, SAMPLING_TIMES
 
@@ -23,7 +23,7 @@ class Said:
 
 @dataclass(eq=False)
 class Forecast(Tuner):
-    adaptation: Adaptation
+    adaptation: ProposalLearner
     state: Said = field(init=False)
 
     def prepare(self, setup: Setup) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import sqrt
 
 from ptmpi.core.parts import Review, RoundReport, Setup, Tuner
-from ptmpi.proposals.adaptation import Adaptation, calls_to_goal
+from ptmpi.proposals.adaptation import ProposalLearner, calls_to_goal
 from ptmpi.proposals.assessment import traps_a_walker
 from ptmpi.proposals.density import Fit
 from ptmpi.storage.search_record import POOR_ACCEPTANCE
@@ -35,7 +35,7 @@ class Promise:
 @dataclass(eq=False)
 class Reviewer(Tuner):
     effort: Effort
-    adaptation: Adaptation
+    adaptation: ProposalLearner
     state: Promise = field(init=False)
 
     @property
