@@ -24,8 +24,11 @@ def on_grid(grid, log_density):
     return top + np.log(mass[-1]), lambda x: np.interp(x, grid, mass / mass[-1])
 
 
-def judge(result, log_z=None, gaps=(), shares=None, slack=0.0):
-    """Right: CDF gaps and shares within 0.04 (2.5/sqrt(ESS) if more), log Z within 4 errors or 0.05."""
+def judge(result, log_z=None, gaps=(), shares=None, slack=0.0, log_z_error=0.0):
+    """Right: CDF gaps and shares within 0.04 (2.5/sqrt(ESS) if more), log Z within 4 errors or 0.05.
+
+    `slack` and `log_z_error` are the answer's own uncertainty.
+    """
     limit = np.hypot(max(0.04, 2.5 / np.sqrt(max(result.verdict.ess, 400))), slack)
     ok, parts = True, []
     if len(gaps):
@@ -37,7 +40,7 @@ def judge(result, log_z=None, gaps=(), shares=None, slack=0.0):
     if log_z is not None:
         if result.log_evidence is None:
             return False, "; ".join([*parts, "no evidence"])
-        off, error = result.log_evidence - log_z, result.log_evidence_error
+        off, error = result.log_evidence - log_z, np.hypot(result.log_evidence_error, log_z_error)
         ok &= abs(off) < max(4 * error, 0.05)
         parts.append(f"logZ off {off:+.4f} ± {error:.4f} (exact {log_z:.3f})")
     return bool(ok), "; ".join(parts)
@@ -80,5 +83,6 @@ def against(result, case=None, answer=None, quantities=None):
     values = quantities(values) if quantities else values[:, [list(result.names).index(n) for n in answer["quantiles"]]]
     errors, levels = shares_below(values, answer), np.array(answer["levels"])
     own_error = 2 / np.sqrt(answer.get("ess") or 10_000)
-    ok, figure = judge(result, answer.get("log_evidence"), [abs(errors).max()], slack=own_error)
+    log_z, log_z_error = answer.get("log_evidence"), answer.get("log_evidence_error", 0.0)
+    ok, figure = judge(result, log_z, [abs(errors).max()], slack=own_error, log_z_error=log_z_error)
     return ok, f"{figure}; true ESS {1 / np.mean(errors**2 / (levels * (1 - levels))):.0f}"
