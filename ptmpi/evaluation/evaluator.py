@@ -31,6 +31,8 @@ Fill = Callable[[Points, np.ndarray, Values], None]
 
 # So many of a run's first evaluated points, and of its latest, are kept to recognise its model by.
 FIRST_POINTS, LATEST_POINTS = 128, 64
+# Of routines' points that wait to be recorded. A Hessian by differences has d³ values.
+MOST_HELD_VALUES = 2**20
 
 
 def call(caller: Caller, x: np.ndarray, gradient: bool) -> Values:
@@ -75,8 +77,7 @@ class Evaluator(Target):
         """Run the routines to their ends. Each goes on as soon as its own points are back, where that saves time."""
         routines = list(routines)
         results: list[Any] = [None] * len(routines)
-        tables: list[np.ndarray] = []
-        causes: list[str | None] = []
+        evaluated = _Unordered(self)
 
         def advance(number: int, points: Any) -> tuple[np.ndarray, bool] | None:
             try:
@@ -87,18 +88,14 @@ class Evaluator(Target):
 
         def fill(points: Points, rows: np.ndarray, values: Values) -> None:
             values.write_to(points, rows)
-            tables.append(points.table[rows])
-            causes.extend(map(values.faults.get, range(len(rows))))
+            evaluated.add(points.table[rows], values.faults)
 
         alone = self.model.vectorized or self.scheduler.processes == 1
         in_step = alone or self.scheduler.seconds_per_call < MESSAGE_SECONDS
         (self._run_in_step if in_step else self._run_out_of_step)(len(routines), advance, fill)
-        if tables:
-            # By the bytes of their positions: an order that depends neither on the clock nor on whose they were.
-            points = self.points(np.concatenate(tables))
-            order = np.ascontiguousarray(points.x).view(f"V{points.x[0].nbytes}").ravel().argsort()
-            faults = {place: cause for place, row in enumerate(order.tolist()) if (cause := causes[row])}
-            self._record(points, order, faults)
+        if evaluated.tables:
+            self._record(*evaluated.in_order())
+            self.calls += evaluated.dropped
         return results
 
     def spread(self, function: Callable[[Any, Any], Any], tasks: Iterable[Any]) -> list[Any]:
@@ -193,6 +190,31 @@ class Evaluator(Target):
                     del pending[number]
                     fill(points, rows, _joined(sorted(pieces, key=lambda each: each.items.start)))
                     go_on(number, points, piece.request.priority + 1)
+
+
+class _Unordered:
+    """Points that come back in any order, until they are recorded. Those of which no record is kept are only counted."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator, self._new_values, self.dropped = evaluator, 0, 0
+        self.tables: list[np.ndarray] = []
+        self._causes: list[str | None] = []
+
+    def add(self, table: np.ndarray, faults: Mapping[int, str]) -> None:
+        self.tables.append(table)
+        self._causes.extend(map(faults.get, range(len(table))))
+        self._new_values += table.size
+        if self._new_values > max(MOST_HELD_VALUES, self.tables[0].size) and not self._evaluator.archive.is_kept:
+            points, order, faults = self.in_order()
+            places = sorted({*range(min(FIRST_POINTS, len(order))), *faults})
+            self.tables, self._causes = [points.table[order[places]]], [faults.get(place) for place in places]
+            self._new_values, self.dropped = 0, self.dropped + len(order) - len(places)
+
+    def in_order(self) -> tuple[Points, np.ndarray, dict[int, str]]:
+        """By the bytes of their positions: an order that depends neither on the clock nor on whose they were."""
+        points = self._evaluator.points(np.concatenate(self.tables))
+        order = np.ascontiguousarray(points.x).view(f"V{points.x[0].nbytes}").ravel().argsort()
+        return points, order, {place: cause for place, row in enumerate(order.tolist()) if (cause := self._causes[row])}
 
 
 def _joined(pieces: Sequence[Piece]) -> Values:

@@ -18,6 +18,8 @@ RESIZINGS = 6
 # In standard deviations, for differences of the model's own gradient.
 GRADIENT_STEP = 0.01
 NEWTON_LENGTHS = np.array([0, 1, 0.5, 0.25, 0.1])
+# The d² points of a Hessian are evaluated in batches of this many numbers, or of 2d points if that is more.
+BATCH_VALUES = 2**20
 
 
 class Quadratic(NamedTuple):
@@ -101,7 +103,10 @@ def second_differences(
     curvature, usable = np.diag(2 * drops), np.abs(along) < np.where(whole > 0, MOST_DROP, np.inf)
     first, second = np.nonzero(np.triu(np.outer(usable, usable), 1))
     if crosswise and len(first):
-        across = (yield from probe(steps[first] + steps[second]))[2] - along[first] - along[second]
+        across, size = -along[first] - along[second], max(len(u), BATCH_VALUES // (2 * len(u)))
+        for start in range(0, len(first), size):
+            batch = slice(start, start + size)
+            across[batch] += (yield from probe(steps[first[batch]] + steps[second[batch]]))[2]
         limit = 2 * np.sqrt(np.abs(along[first] * along[second]))
         curvature[first, second] = curvature[second, first] = np.where(
             np.isfinite(across), across.clip(-limit, limit), 0
