@@ -193,7 +193,7 @@ class Evaluator(Target):
 
 
 class _Unordered:
-    """Points that come back in any order, until they are recorded. Those of which no record is kept are only counted."""
+    """Points that come back in any order, until they are recorded. Those that leave no record are only counted."""
 
     def __init__(self, evaluator: Evaluator) -> None:
         self._evaluator, self._new_values, self.dropped = evaluator, 0, 0
