@@ -14,16 +14,19 @@ from search_alone import begin, finish
 import ptmpi
 from ptmpi import samplers
 from ptmpi.core.parts import walk
+from ptmpi.core.target import Target
 from ptmpi.proposals import adaptation
 from ptmpi.proposals.archive import _self_consistent
 from ptmpi.proposals.density import Density
 from ptmpi.proposals.fitting import Sample
 from ptmpi.proposals.moves import FittedMoves
 from ptmpi.proposals.ridges import logistics, training
+from ptmpi.proposals.ridges.annealing import Stage
 from ptmpi.proposals.ridges.autoregressive import Autoregressive, Conditional
 from ptmpi.proposals.ridges.fit import Training, fitted_networks, networks_of
 from ptmpi.proposals.ridges.logistics import TERMS, Logistics
-from ptmpi.proposals.ridges.projection import projected
+from ptmpi.proposals.ridges.moves import Maps
+from ptmpi.proposals.ridges.projection import Laplace, Projection
 from ptmpi.transforms import Reparameterisation
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -39,7 +42,7 @@ def fitted(model, x):
         patch.setattr(training, "SHORT_STEPS", 60)
         patch.setattr(training, "LONG_STEPS", 100)
         space, rng = Reparameterisation(model), np.random.default_rng(0)
-        draws = Training(x, np.arange(len(x)) % 4, np.ones(len(x)), x[:0])
+        draws = Training(x, np.arange(len(x)) % 4, np.ones(len(x)))
         return fitted_networks(None, draws, 0, space, in_turn, rng), space
 
 
@@ -78,7 +81,7 @@ def torus():
 
 def test_a_ridge_that_winds_about_a_torus_is_unwound():
     # The true law's is log(0.289 / 0.05) = 1.75.
-    second = networks_of(torus()[0])[0][1]
+    second = networks_of(torus()[0])[0].conditionals[1]
     assert second.goes_round and 1.5 < second.gain < 1.85
 
 
@@ -125,6 +128,27 @@ def test_moves_through_networks_keep_exact_draws_exact(move, monkeypatch):
     assert rig.drift(turns, 2000)[0] > CHANCE_LIMIT
 
 
+def with_thin(networks, columns):
+    """The same map, with these columns taken to be thin, whether or not they are."""
+    laws = [replace(each, gain=2.0 * (each.column in columns)) for each in networks.conditionals]
+    return replace(networks, conditionals=laws)
+
+
+@pytest.mark.parametrize(("part", "thin"), [(0, [3]), (0, [1, 4]), (1, [1, 3])])
+def test_projected_draws_keep_exact_draws_exact(part, thin, monkeypatch):
+    """Across an angle, a constraint and a logged scale, none of them normal, and not all last in the map's order."""
+    rig, density, _ = rig_with_networks()
+    maps = [with_thin(density.parts[part].transport.networks, thin)]
+    kernel = next(part for _, part in walk(rig.kernel) if isinstance(part.state, Maps))
+    monkeypatch.setattr(kernel, "state", Maps(maps, np.ones(1)))
+    turns = [(scan, rig.betas > 0) for scan, chains in turns_of(rig)["independent"] if chains[0]][:3]
+    drift, moved = rig.drift(turns, 2000)
+    assert drift < CHANCE_LIMIT and moved[:2000].mean() > 0.15 and not moved[2000:].any()
+
+    monkeypatch.setattr(Laplace, "log_density", lambda self, scores: 0 * self.widths.sum(axis=1))
+    assert rig.drift(turns, 2000)[0] > CHANCE_LIMIT
+
+
 @cache
 def turns_of(rig):
     return rig.turns(5)
@@ -152,18 +176,32 @@ def test_the_coordinate_that_is_a_function_of_the_others_comes_last_and_is_learn
     assert log_density.mean() > -stats.norm(0, 0.003).entropy() - 0.7
 
 
-def test_points_far_off_a_ridge_are_projected_to_draws_across_it():
-    def errors(u):
-        return np.array([np.exp(u[:, 1]) + u[:, 2] - 1 - u[:, 0] ** 2, 3 * (u[:, 1] - u[:, 2])]) / 1e-4
+def test_points_far_off_a_ridge_are_projected_onto_it_and_their_weights_give_the_evidence():
+    def errors(x):
+        return np.array([np.exp(x[:, 1]) + x[:, 2] - 1 - x[:, 0] ** 2, 3 * (x[:, 1] - x[:, 2])]) / 1e-4
 
-    def log_target(u):
-        return np.where(u[:, 0] > 0.009, -np.inf, -(errors(u) ** 2).sum(axis=0) / 2)
-
+    priors = [stats.norm(0, 0.1), stats.uniform(-1, 2), stats.uniform(-1, 2)]
+    model = ptmpi.Model(lambda x: -(errors(x) ** 2).sum(axis=0) / 2, priors, vectorized=True)
     rng = np.random.default_rng(5)
-    u = rng.normal(0, 0.01, (3000, 3))
-    new = projected(u, 1e-4 * np.eye(3)[1:], log_target, rng)
-    assert np.array_equal(new[:, 0], u[u[:, 0] <= 0.009, 0]) and errors(u).std() > 100
-    assert np.cov(errors(new)) == pytest.approx(np.eye(2), abs=0.12) and abs(errors(new).mean()) < 0.08
+    u = rng.normal(0, 0.1, (3000, 3))
+    laws = [replace(Conditional.untrained(j, (), u, np.zeros(3), rng), gain=7.0 * (j > 0)) for j in range(3)]
+    projection = Projection(Autoregressive(laws, np.zeros(3)), Reparameterisation(model), Target(model).evaluate, 1.0)
+    points, log_density = projection.draw(*rng.normal(size=(2, 3000, 3)), np.ones(3000, bool))
+    assert errors(u).std() > 1000 and points.feasible.all()
+    assert np.cov(errors(points.x)) == pytest.approx(np.eye(2), abs=0.12) and abs(errors(points.x).mean()) < 0.08
+    # The Jacobian of the two errors is 3 (exp(x1) + 1) / 1e-8, and x1 is close to x0² / 2.
+    evidence = 2 * np.pi * 1e-8 / (4 * 3 * 2.005)
+    assert np.exp(points.log_density() - log_density).mean() == pytest.approx(evidence, rel=0.03)
+
+
+def test_projected_points_restore_the_mass_that_a_proposal_misses():
+    model, rng = ptmpi.Model(lambda x: -0.0 * x[:, 0], [stats.norm()], vectorized=True), np.random.default_rng(6)
+    proposal, source = stats.norm(0, 0.3), stats.norm(0, 1.5)
+    drawn, more = (Target(model).evaluate(law.rvs((20_000, 1), rng)) for law in (proposal, source))
+    plain = Stage.of(drawn, proposal.logpdf(drawn.x[:, 0]))
+    both = plain.joined(Stage.of(more, proposal.logpdf(more.x[:, 0]), source.logpdf(more.x[:, 0])))
+    spreads = [np.average(each.points.x[:, 0] ** 2, weights=each.weights(1)) for each in (plain, both)]
+    assert spreads[0] < 0.4 and spreads[1] == pytest.approx(1, abs=0.05)
 
 
 def test_draws_that_do_not_span_the_space_get_no_networks():

@@ -14,7 +14,6 @@ from ptmpi.proposals.em import expect
 from ptmpi.proposals.fit import MOST_DRAWS, refitted
 from ptmpi.proposals.fitting import ENOUGH_POINTS, IDENTITY, LEAST_DRAWS, heavy_dof, most_components, unrolled
 from ptmpi.proposals.mixture import Components
-from ptmpi.proposals.ridges.annealing import BATCH, LEAST_BATCH, MOST_PARAMETERS, Annealing, calls_per_batch_point
 from ptmpi.proposals.ridges.fit import networks_of
 from ptmpi.search import ModeSearch
 from ptmpi.search.symmetry import relabellings
@@ -33,10 +32,6 @@ POOR_BATCHES, POOR_EFFICIENCY = 5, 0.02
 # If the correlation time falls toward `BEST_TIME` as calls^-a, a run is cheapest when learning has taken a times the
 # calls that the excess will cost. `LEARNING_RATE` is a. Learning never gets more than its share of a budget.
 BEST_TIME, LEARNING_RATE, MOST_LEARNING_SHARE = 1.25, 0.9, 0.35
-# Annealing that takes longer than foreseen may go on to this share, since the run has no answer without it.
-MOST_ANNEALING_SHARE = 0.45
-# Annealing can lose a narrow mode, so the plain mixture stays beside the networks with this weight.
-PLAIN_WEIGHT = 0.05
 # With more than `MOST_DENSE_PARAMETERS`, only centres and widths are learned, which gains less.
 SLOW_LEARNING_RATE = 0.25
 # While the correlation time is above this, weights are raised to this power, so that the fit leans toward the tails.
@@ -48,9 +43,6 @@ MUCH_MASS = 0.02
 # This many of the points with the largest p/q are shown to the search, and this share of the next batch is drawn
 # about them, at these multiples of the fit's width, since they may lie on a narrower peak.
 MOST_NEWS, NEWS_WEIGHT, NEWS_SCALES = 8, 0.2, (0.7, 0.1)
-# Networks are tried if the weights foresee a correlation time above the first of these, and a round has shown one
-# above the second, although learning has had this share of the calls that the networks will take.
-SLOW_TIME, SLOW_ROUND_TIME, TRIAL_SHARE = 50, 15, 0.1
 
 
 @dataclass
@@ -82,9 +74,6 @@ class Learning:
     news: np.ndarray | None = None
     # Learning goes on to these calls whatever the weights foresee, if sampling has shown that it was too slow.
     least_calls: float = 0.0
-    # While networks are being learned for a thin ridge. The budget that they were last tried with, if any.
-    annealing: Annealing | None = None
-    annealed_budget: float = 0.0
 
 
 def calls_to_goal(time: float, setup: Setup) -> float:
@@ -112,15 +101,13 @@ class ProposalLearner(Search):
     @property
     def busy(self) -> bool:
         state = self.state
-        has_work = state.draws_next or state.fits_next or state.annealing is not None
+        has_work = state.draws_next or state.fits_next
         return self.search.busy or has_work or state.discoveries != self.search.discoveries
 
     def advance(self, setup: Setup) -> None:
         state = self.state
         if self.search.busy:
             self.search.advance(setup)
-        elif state.annealing:
-            self._anneal(state.annealing, setup)
         elif state.discoveries != self.search.discoveries:
             self._take_in_modes(setup)
         else:
@@ -132,10 +119,6 @@ class ProposalLearner(Search):
     def follow(self, report: RoundReport, setup: Setup) -> None:
         self.search.follow(report, setup)
         self.take_in_draws(report)
-        size = self.annealing_batch(report, setup)
-        if size and self.is_slow(report) and self.state.calls > TRIAL_SHARE * size * calls_per_batch_point(report):
-            self.state.annealing = Annealing(size)
-            self.state.annealed_budget = setup.goal.evaluations
 
     def review(self, setup: Setup) -> None:
         self.search.review(setup)
@@ -191,43 +174,6 @@ class ProposalLearner(Search):
         assert weighted
         weight = np.exp(weighted.log_weight)
         return weighted.points.x[setup.random.independent("start").choice(len(weight), count, p=weight / weight.sum())]
-
-    def is_slow(self, report: RoundReport) -> bool:
-        """Whether the fit fails, and other moves do not make up for it."""
-        return self.is_dense and self.state.time > SLOW_TIME and report.correlation_time > SLOW_ROUND_TIME
-
-    def annealing_batch(self, report: RoundReport, setup: Setup) -> int:
-        """The size of the batches that the budget allows networks; 0 if it is too small, or they cannot help."""
-        state = self.state
-        size = int(min(BATCH, (MOST_LEARNING_SHARE * self.budget(setup) - state.calls) / calls_per_batch_point(report)))
-        return size * (size >= LEAST_BATCH and self._may_anneal and setup.goal.evaluations > 2 * state.annealed_budget)
-
-    def budget_for_networks(self, report: RoundReport, setup: Setup) -> int:
-        """A budget that lets them have full batches even after this one is spent; 0 if they have had those."""
-        needed = BATCH * calls_per_batch_point(report) / MOST_LEARNING_SHARE
-        if not self._may_anneal or self.state.annealed_budget > needed:
-            return 0
-        return int(round(needed + 2 * setup.goal.evaluations, -5))
-
-    @property
-    def _may_anneal(self) -> bool:
-        return self._ndim <= MOST_PARAMETERS and not networks_of(self.state.fit)
-
-    def _anneal(self, annealing: Annealing, setup: Setup) -> None:
-        """One stage. After the last, the networks take the fit's place if their batch was worth more than its own."""
-        state, before = self.state, setup.evaluations()
-        if annealing.stages_left and state.calls + 2 * annealing.batch_size < MOST_ANNEALING_SHARE * self.budget(setup):
-            annealing.advance(self.space, setup)
-            state.calls += setup.evaluations() - before
-            return
-        state.annealing, new = None, annealing.proposal
-        if new and state.fit and annealing.efficiency > max(state.efficiency, POOR_EFFICIENCY):
-            plain = Terms(IDENTITY, unrolled(state.fit.plain, new.cut, self.space), heavy_dof(self._ndim))
-            bare = *new.bare, plain.weighted(PLAIN_WEIGHT)
-            state.fit, state.efficiency = Fit(list(bare), new.cut, plain.components, bare), annealing.efficiency
-            state.archive.keep_latest(0)
-            self.weigh_again(1)
-            state.draws_next, state.batch_calls = True, annealing.batch_size
 
     def _take_in_modes(self, setup: Setup) -> None:
         state = self.state

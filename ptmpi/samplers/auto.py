@@ -8,9 +8,9 @@ from pydantic import Field
 from ptmpi.core.parts import Setup
 from ptmpi.driver.sampler import Sampler
 from ptmpi.driver.schedule import Schedule
-from ptmpi.kernels.metropolis import Metropolis
-from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.proposals.moves import FittedMoves
+from ptmpi.proposals.ridges.learner import RidgeLearner
+from ptmpi.proposals.ridges.moves import MetropolisWithProjection, ProjectionTuner
 from ptmpi.proposals.start import ArchiveStart
 from ptmpi.proposals.tuner import MoveTuner
 from ptmpi.samplers.adjustments import with_trajectories
@@ -52,14 +52,15 @@ class AutoOptions(SamplerOptions):
 def auto(options: AutoOptions) -> Sampler:
     """A search for modes, a fitted proposal, many cold walkers, and a self-spacing ladder down to the prior."""
     search, moves = ModeSearch(local=options.search == "local"), FittedMoves(options.groups)
-    adaptation, ladder = ProposalLearner(search), PriorLadder(search, options.chains)
-    effort = Effort(ladder, adaptation)
+    adaptation, ladder = RidgeLearner(search), PriorLadder(search, options.chains)
+    effort, kernel = Effort(ladder, adaptation), MetropolisWithProjection(moves)
+    ridges = ProjectionTuner(kernel, adaptation), Forecast(adaptation)
     return Sampler(
-        Metropolis(moves),
+        kernel,
         ladder,
         start=ArchiveStart(adaptation),
         search=adaptation,
-        tuners=(effort, Reviewer(effort, adaptation), MoveTuner(moves, adaptation), Forecast(adaptation)),
+        tuners=(effort, Reviewer(effort, adaptation), MoveTuner(moves, adaptation), *ridges),
         schedule=Schedule(FIRST_ROUND, ROUND_GROWTH, 0, 0, frozen_share=FROZEN_SHARE),
         adjustments=(partial(with_trajectories, search, moves), for_components),
         default_replicas=_replicas,

@@ -6,8 +6,8 @@ import numpy as np
 
 from ptmpi.analysis.verdict import MIN_ESS
 from ptmpi.core.parts import RoundReport, Setup, Tuner
-from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.proposals.mixture import Components
+from ptmpi.proposals.ridges.learner import RidgeLearner
 from ptmpi.tempering.effort import CAUTION, SAMPLING_TIMES
 
 # A parameter is tied to the others if knowing them narrows it this many times.
@@ -23,7 +23,7 @@ class Said:
 
 @dataclass(eq=False)
 class Forecast(Tuner):
-    adaptation: ProposalLearner
+    adaptation: RidgeLearner
     state: Said = field(init=False)
 
     def prepare(self, setup: Setup) -> None:

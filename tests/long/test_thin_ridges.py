@@ -9,7 +9,7 @@ from launching import mpiexec
 from scipy import stats
 
 import ptmpi
-from ptmpi.proposals import adaptation
+from ptmpi.proposals.ridges import annealing, learner
 from ptmpi.proposals.ridges.annealing import Annealing
 
 WIDTH = 2e-3
@@ -20,12 +20,13 @@ def log_likelihood(x):
 
 
 def run(folder, **options):
-    """Networks are called on sooner than they would be, and with small batches, to keep the test short."""
+    """Networks are called on sooner than they would be, to keep the test short, and all stages project points."""
     priors = {"across": stats.uniform(-2, 4), "along": stats.norm(), "angle": stats.uniform(0, 2 * np.pi)}
     model = ptmpi.Model(log_likelihood, priors, vectorized=True, periodic=["angle"])
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"BATCH": 6000, "SLOW_TIME": 0, "SLOW_ROUND_TIME": 0, "TRIAL_SHARE": 0}.items():
-            patch.setattr(adaptation, name, value)
+        for name, value in {"SLOW_TIME": 0, "SLOW_ROUND_TIME": 0, "TRIAL_SHARE": 0}.items():
+            patch.setattr(learner, name, value)
+        patch.setattr(annealing, "FAIR_EFFICIENCY", 1)
         sampler, lengths = ptmpi.samplers.auto(chains=3, search="local"), {"warmup": 80, "draws": 4000}
         return ptmpi.sample(model, sampler, seed=1, start=[0, 0, 1], output=folder, **lengths, **options)
 
@@ -38,7 +39,7 @@ def alone(tmp_path_factory):
 
 def test_the_draws_and_the_evidence_are_right(alone):
     result = alone[1]
-    assert result.verdict.ess > 500
+    assert result.verdict.ess > 500 and result.move_acceptance["projected"][0] > 0.3
     for name, law in ("along", stats.norm()), ("angle", stats.uniform(0, 2 * np.pi)):
         assert stats.kstest(result[name].ravel(), law.cdf).statistic < 2 / np.sqrt(result.verdict.ess)
     exact = np.log(WIDTH * np.sqrt(2 * np.pi) / 4)

@@ -10,51 +10,68 @@ from typing import NamedTuple
 import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup
+from ptmpi.core.points import Points
 from ptmpi.proposals.archive import FOLDS, Evaluated
 from ptmpi.proposals.density import Fit
-from ptmpi.proposals.ridges.autoregressive import Conditional
+from ptmpi.proposals.mixture import log_sum_exp
+from ptmpi.proposals.ridges.autoregressive import Autoregressive
 from ptmpi.proposals.ridges.fit import Training, fitted_networks, networks_of
-from ptmpi.proposals.ridges.projection import calls_per_point, projected
-from ptmpi.proposals.ridges.training import THIN
+from ptmpi.proposals.ridges.projection import Projection, calls_per_projection
 from ptmpi.transforms import Reparameterisation
 
-# Each coordinate has a network, and the work of choosing their order grows as the square of their number.
-MOST_PARAMETERS = 24
-# Points in a batch. A small budget gets smaller batches. A fit uses the latest few.
-BATCH, LEAST_BATCH, POOLED_BATCHES = 24_000, 6000, 3
+# A fit uses this many of the latest batches.
+POOLED_BATCHES = 3
 # In each stage β rises until the points are worth this share of the draws that they were.
 KEPT_WORTH = 0.5
-# That takes about this many stages for each unit of the ladder's barrier. Then up to so many are made at β = 1,
-# until a batch is worth this share of its size.
-STAGES_PER_BARRIER, LAST_STAGES, GOOD_EFFICIENCY = 1.7, 10, 0.15
+# That takes about this many stages for each unit of the ladder's barrier. Then so many are made at β = 1.
+STAGES_PER_BARRIER, LAST_STAGES = 1.7, 4
 # While β rises there is one map, whose order is chosen again after this many stages. At β = 1 there are several.
-ORDER_STAGES, MAPS = 4, 3
+ORDER_STAGES, MAPS = 2, 3
 # Weights are cut at this many times their mean, so that no single point decides a fit (Ionides 2008).
-MOST_WEIGHT = 100
-# Points are projected if a batch is worth less than this share of its size. A point has missed the ridge if its
-# weight is below this share of the mean.
-FAIR_EFFICIENCY, MISSED = 0.25, 0.01
-# A projected point is kept if its log density is within this of a typical draw's.
-PROJECTED_DEPTH = 8
+MOST_WEIGHT = 10
+# If a batch is worth less than this share of its size, projected points follow it, for this many times its calls.
+FAIR_EFFICIENCY, PROJECTED_CALLS = 0.25, 2
 
 
 def calls_per_batch_point(report: RoundReport) -> float:
-    """Of the whole annealing, if about half of its stages project as many points as they draw."""
-    return 1.5 * (STAGES_PER_BARRIER * float(np.nansum(1 - report.swap_probability)) + LAST_STAGES / 2)
+    """Of the whole annealing, if all of its stages project points."""
+    return (1 + PROJECTED_CALLS) * (STAGES_PER_BARRIER * float(np.nansum(1 - report.swap_probability)) + LAST_STAGES)
 
 
 class Stage(NamedTuple):
-    """A batch's feasible points, their log weights at β = 0, and the positions that projection added."""
+    """The feasible points of a batch from a proposal q, and then the projected ones.
+
+    q's own draws stand for min(p, c q), where c is the level at which their weights are cut. The projected points
+    stand for the rest of p. Their weights alone would be too low where a ridge has several branches.
+    """
 
     points: Evaluated
+    # At β = 0: log p/q, and the log of p over the density of the point's own source.
+    log_ratio: np.ndarray
     log_weight: np.ndarray
-    projected: np.ndarray
+    # The size of the batch that each point came from, and whether that was of projected points.
+    batch_size: np.ndarray
+    is_projected: np.ndarray
+
+    @classmethod
+    def of(cls, drawn: Points, log_proposal: np.ndarray, log_source: np.ndarray | None = None) -> "Stage":
+        size, log_ratio = len(drawn), drawn.log_prior - log_proposal
+        log_weight = log_ratio if log_source is None else drawn.log_prior - log_source
+        rows = np.flatnonzero(drawn.feasible & np.isfinite(log_weight))
+        origin = np.full(len(rows), size), np.full(len(rows), log_source is not None)
+        return cls(Evaluated.of(drawn, np.arange(size) % FOLDS).take(rows), log_ratio[rows], log_weight[rows], *origin)
+
+    def joined(self, other: "Stage") -> "Stage":
+        points = Evaluated(*map(np.concatenate, zip(self.points, other.points, strict=True)))
+        return Stage(points, *map(np.concatenate, zip(self[1:], other[1:], strict=True)))
 
     def weights(self, beta: float) -> np.ndarray:
         """They sum to the number of independent draws that they are worth, which is how batches are best pooled."""
-        log_weight = self.log_weight + beta * self.points.log_likelihood
-        weight = np.exp(log_weight - log_weight.max())
-        weight = np.minimum(weight, MOST_WEIGHT * weight.mean())
+        log_ratio, log_weight = (each + beta * self.points.log_likelihood for each in (self.log_ratio, self.log_weight))
+        own = ~self.is_projected
+        log_cut = log_sum_exp(log_weight[own]) + np.log(MOST_WEIGHT / self.batch_size[0])
+        log_share = np.where(own, 0, np.log(-np.expm1(np.minimum(log_cut - log_ratio, 0))))
+        weight = np.exp(np.minimum(log_weight + log_share - log_cut, 0)) / self.batch_size
         return weight * (weight.sum() / (weight @ weight))
 
 
@@ -70,11 +87,11 @@ class Annealing:
 
     @property
     def efficiency(self) -> float:
-        """Of the latest batch: the posterior draws that each point drawn is worth."""
+        """The posterior draws that the latest stage is worth, for each point of its batch."""
         return float(self.latest[-1].weights(1).sum()) / self.batch_size if self.proposal else 0.0
 
     def advance(self, space: Reparameterisation, setup: Setup) -> None:
-        """One stage: draw a batch, raise β, project points that missed the ridge, and fit again."""
+        """One stage: draw a batch, raise β, add projected points if the batch is poor, and fit again."""
         rng, before = setup.random.independent("annealing", self.stages), self.beta
         stage, self.stages = self._drawn(space, setup, rng), self.stages + 1
         if not len(stage.log_weight):
@@ -82,26 +99,23 @@ class Annealing:
             return
         self.latest = [*self.latest[1 - POOLED_BATCHES :], stage]
         self.beta = self._raised()
-        if self.proposal and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size:
-            maps = networks_of(self.proposal)
-            thin = [each for each in maps[self.stages % len(maps)] if each.gain > THIN]
+        maps = [each for each in networks_of(self.proposal) if each.thin]
+        if maps and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size:
+            networks = maps[self.stages % len(maps)]
             # So poor a batch cannot show how far β may rise. The ridge's cross-section may halve.
-            self.beta = min(self.beta, before * KEPT_WORTH ** (-2 / len(thin)) if thin else 1)
-            self.latest[-1] = stage._replace(projected=self._projected(thin, space, setup, rng))
+            self.beta = min(self.beta, before * KEPT_WORTH ** (-2 / len(networks.thin)))
+            self.latest[-1] = stage.joined(self._projected(networks, space, setup, rng))
 
-        pieces = [(each.points.x, each.points.fold, each.weights(self.beta), each.projected) for each in self.latest]
+        pieces = [(each.points.x, each.points.fold, each.weights(self.beta)) for each in self.latest]
         training = Training(*map(np.concatenate, zip(*pieces, strict=True)))
         new_orders = MAPS * (before < 1) if self.beta == 1 else int(self.stages % ORDER_STAGES == 0)
         self.proposal = fitted_networks(self.proposal, training, new_orders, space, setup.spread, rng)
-        is_good = before == 1 and self.efficiency > GOOD_EFFICIENCY
-        self.stages_left = self.stages_left - (self.beta == 1) if self.proposal and not is_good else 0
+        self.stages_left = self.stages_left - (self.beta == 1) if self.proposal else 0
 
     def _drawn(self, space: Reparameterisation, setup: Setup, rng: np.random.Generator) -> Stage:
         size, proposal = self.batch_size, self.proposal
         drawn = setup.evaluate(proposal.draw(size, space, rng) if proposal else setup.model.draw_prior(size, rng))
-        points = Evaluated.of(drawn, np.arange(size) % FOLDS).take(drawn.feasible)
-        log_proposal = proposal.log_density(points.x, space) if proposal else points.log_prior
-        return Stage(points, points.log_prior - log_proposal, points.x[:0])
+        return Stage.of(drawn, proposal.log_density(drawn.x, space) if proposal else drawn.log_prior)
 
     def _raised(self) -> float:
         """By bisection in log β."""
@@ -118,22 +132,10 @@ class Annealing:
         return low
 
     def _projected(
-        self, thin: list[Conditional], space: Reparameterisation, setup: Setup, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Some of the latest points that missed the ridge, carried onto it for at most a batch's calls."""
-        points, weight = self.latest[-1].points, self.latest[-1].weights(self.beta)
-        u, log_jacobian = space.forward(points.x)
-        missed = np.flatnonzero(weight < MISSED * weight.mean())[
-            : self.batch_size // calls_per_point(max(2, len(thin)))
-        ]
-        if not thin or not len(missed):
-            return points.x[:0]
-
-        def log_target(u: np.ndarray) -> np.ndarray:
-            x, log_jacobian = space.backward(u)
-            return setup.evaluate(x).log_density(self.beta) - log_jacobian if len(x) else np.empty(0)
-
-        steps = np.array([each.width * np.eye(u.shape[1])[each.column] for each in thin])
-        new = projected(u[missed], steps, log_target, rng)
-        typical = np.average(self.beta * points.log_likelihood + points.log_prior - log_jacobian, weights=weight)
-        return space.backward(new[log_target(new) > typical - PROJECTED_DEPTH])[0]
+        self, networks: Autoregressive, space: Reparameterisation, setup: Setup, rng: np.random.Generator
+    ) -> Stage:
+        assert self.proposal
+        size = PROJECTED_CALLS * self.batch_size // calls_per_projection(networks)
+        z, noise = rng.standard_normal((2, size, setup.model.ndim))
+        drawn, log_source = Projection(networks, space, setup.evaluate, self.beta).draw(z, noise, np.ones(size, bool))
+        return Stage.of(drawn, self.proposal.log_density(drawn.x, space), log_source)

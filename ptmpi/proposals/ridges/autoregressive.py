@@ -20,6 +20,8 @@ CONCENTRATED = 0.8
 ANCHOR = 0.3
 # A network starts afresh once a mean has moved by this many standard deviations, or a log of one by as much.
 MOST_DRIFT = 0.5
+# A coordinate is thin, and runs across a ridge, if its law gains this many nats.
+THIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Conditional:
         inputs, values, period = _raw_inputs(u, straight, phases), u[:, column], float(periods[column])
         resultant = np.exp(2j * np.pi / period * values).mean() if period else 1.0
         centre = float(np.angle(resultant) * period / (2 * np.pi) if period else values.mean())
-        offsets = _wrapped(values - centre, period)
+        offsets = wrapped(values - centre, period)
         spread, goes_round = float(offsets.std()), bool(abs(resultant) < CONCENTRATED)
         biases = np.append(logistics.first_outputs(offsets / spread), np.zeros(2 * goes_round))
         layers, scales = network.untrained(inputs.shape[1], biases, rng), (inputs.mean(axis=0), inputs.std(axis=0))
@@ -67,11 +69,11 @@ class Conditional:
 
     def suits(self, u: np.ndarray) -> bool:
         """Whether these draws are spread about as those for which it was made."""
-        table = np.column_stack([self.inputs(u), _wrapped(u[:, self.column] - self.centre, self.period) / self.spread])
+        table = np.column_stack([self.inputs(u), wrapped(u[:, self.column] - self.centre, self.period) / self.spread])
         return bool(np.abs([table.mean(axis=0), np.log(table.std(axis=0))]).max() < MOST_DRIFT)
 
     def trained(self, u: np.ndarray, steps: int, step_size: float, rng: np.random.Generator) -> "Conditional":
-        offsets = _wrapped(u[:, self.column] - self.centre, self.period)
+        offsets = wrapped(u[:, self.column] - self.centre, self.period)
         layers = network.trained(self.layers, self.inputs(u), offsets, self.slopes, steps, step_size, rng)
         return replace(self, layers=layers)
 
@@ -87,7 +89,7 @@ class Conditional:
 
     def residual(self, values: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """The coordinate as the mixture has it: standardised, and for an angle within half a turn of zero."""
-        return _wrapped(values - self.centre - self._direction(outputs), self.period) / self.spread
+        return wrapped(values - self.centre - self._direction(outputs), self.period) / self.spread
 
     def coordinate(self, residual: np.ndarray, outputs: np.ndarray, cut: float) -> np.ndarray:
         """The inverse of `residual`, into the turn that starts at `cut`. More than half a turn gives NaN."""
@@ -98,7 +100,7 @@ class Conditional:
 
     def slopes(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Of the log density, by the outputs. Least squares on cosine and sine is added, to start a direction off."""
-        slopes = logistics.slopes(outputs, _wrapped(offsets - self._direction(outputs), self.period) / self.spread)
+        slopes = logistics.slopes(outputs, wrapped(offsets - self._direction(outputs), self.period) / self.spread)
         if not self.goes_round:
             return slopes
         radian, cosine, sine = self.period / (2 * np.pi), outputs[-2] + ANCHOR, outputs[-1]
@@ -118,6 +120,12 @@ class Autoregressive:
     conditionals: list[Conditional]
     cuts: np.ndarray
 
+    @property
+    def thin(self) -> list[Conditional]:
+        """The laws across the ridge. A step of w leaves a curved ridge by w², so none is wider than √(the least)."""
+        least_gain = max(THIN, max(each.gain for each in self.conditionals) / 2)
+        return [each for each in self.conditionals if each.gain > least_gain]
+
     @np.errstate(all="ignore")
     def forward(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z, total = np.empty(u.shape), np.zeros(u.shape[:-1])
@@ -136,6 +144,23 @@ class Autoregressive:
             u[..., each.column] = each.coordinate(residual, outputs, self.cuts[each.column])
             total += log_slope - np.log(each.spread)
         return u, total
+
+    @np.errstate(all="ignore")
+    def placed(self, z: np.ndarray, kept: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The point with scores z, and the log density of its coordinates along the ridge.
+
+        With `kept`, it has that point's coordinates along the ridge, and only the thin ones are placed by z.
+        """
+        u, log_along = np.zeros(z.shape) if kept is None else kept.copy(), np.zeros(z.shape[:-1])
+        thin = [each.column for each in self.thin]
+        for each in self.conditionals:
+            outputs, column = each.outputs(u), each.column
+            law = Logistics.of(outputs)
+            if kept is None or column in thin:
+                u[..., column] = each.coordinate(law.backward(z[..., column])[0], outputs, self.cuts[column])
+            if column not in thin:
+                log_along += law.log_density(each.residual(u[..., column], outputs)) - np.log(each.spread)
+        return u, log_along
 
 
 def periods_of(space: Reparameterisation) -> np.ndarray:
@@ -158,5 +183,5 @@ def _raw_inputs(u: np.ndarray, straight: np.ndarray, phases: np.ndarray) -> np.n
     return np.concatenate([u.take(straight, axis=-1), np.cos(angles), np.sin(angles)], axis=-1)
 
 
-def _wrapped(values: np.ndarray, period: float) -> np.ndarray:
+def wrapped(values: np.ndarray, period: float) -> np.ndarray:
     return values - period * np.rint(values / period) if period else values

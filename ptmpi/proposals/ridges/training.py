@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptmpi.proposals.fitting import ENOUGH_POINTS, Sample
-from ptmpi.proposals.ridges.autoregressive import Conditional
+from ptmpi.proposals.ridges.autoregressive import THIN, Conditional
 from ptmpi.transforms import LOG_SQRT_2PI
 
-# By a law's gain in nats: its coordinate is tied to the others, and it runs across a thin ridge.
-TIED, THIN = 0.35, 1.0
+# A coordinate is tied to the others if its law gains this many nats.
+TIED = 0.35
 # Of training. The short spell does for a coordinate that is not thin, and shows whether it is.
 SHORT_STEPS, LONG_STEPS = 250, 900
 # Steps shrink by a factor of e for each so many nats of gain, or their noise would undo what has been learned.
