@@ -50,9 +50,10 @@ def test_gradients_give_a_metric_from_fewer_draws_than_parameters_and_do_not_spo
     assert condition(fitted(truth, draws_of(truth, 100, rng), held_out), truth) < 1.01
 
 
-def funnel_draws(count, rng):
+def funnel_draws(count, rng, log_spread=None):
     """Twelve effects about a mean, with a log spread; then two parameters that have no part in that."""
     z = rng.standard_normal((count, 16))
+    z[:, 0] = z[:, 0] if log_spread is None else log_spread
     v, slopes, spread = z.copy(), -z, np.exp(z[:, :1])
     v[:, 2:14], slopes[:, 2:14] = z[:, 1:2] + spread * z[:, 2:14], -z[:, 2:14] / spread
     slopes[:, 0] += (z[:, 2:14] ** 2 - 1).sum(axis=1)
@@ -64,20 +65,33 @@ def less_mean(values):
     return values - values.mean(axis=0)
 
 
-def test_only_a_parameter_that_sets_scales_is_taken_for_a_hyperparameter():
+def test_only_the_spread_of_effects_and_their_mean_are_taken_for_hyperparameters():
     rng, held_out = np.random.default_rng(0), np.arange(400) % 4 == 0
-    assert couplings.hyperparameters(Sloped(*funnel_draws(400, rng)), np.ones(16, bool), held_out).tolist() == [0]
-    assert not len(couplings.hyperparameters(draws_of(spiked(300, rng), 400, rng), np.ones(300, bool), held_out))
+    scales, means = couplings.hyperparameters(Sloped(*funnel_draws(400, rng)), np.ones(16, bool), held_out)
+    assert (scales.tolist(), means.tolist()) == ([0], [1])
+    assert not np.size(couplings.hyperparameters(draws_of(spiked(300, rng), 400, rng), np.ones(300, bool), held_out))
 
 
 def test_the_fit_of_a_coupling_has_the_right_gradient():
     rng = np.random.default_rng(0)
-    loss = couplings._Divergence(*funnel_draws(50, rng), np.array([0, 1]), np.arange(16) < 15, less_mean)
+    loss = couplings._Divergence(
+        *funnel_draws(50, rng), np.array([0, 14]), np.array([1]), np.arange(16) < 15, less_mean
+    )
     values, step = rng.normal(0, [[0.1], [1e-6]], (2, loss.size))
     ahead, behind, (_, gradient) = (
         loss(values + sign * step, spiked(16, np.random.default_rng(1))) for sign in (1, -1, 0)
     )
     assert (ahead[0] - behind[0]) / 2 == pytest.approx(gradient @ step, rel=1e-5)
+
+
+def test_a_coupling_holds_further_down_a_funnel_than_its_draws_went():
+    rng, free, held_out = np.random.default_rng(0), np.ones(16, bool), np.arange(600) % 4 == 0
+    draws = Sloped(*funnel_draws(600, rng))
+    first = Factor.diagonal(draws.best_widths())
+    coupling = couplings.fit_coupling(*draws, *couplings.hyperparameters(draws, free, held_out), free, less_mean, first)
+    usual, deep = (coupling.gradients(*funnel_draws(200, rng, level))[:, 2:14].std() for level in (0, -4.5))
+    # Without a coupling the effects' gradients are 90 times as large there.
+    assert draws.offsets[:, 0].min() > -4 and deep < 2 * usual
 
 
 def centred_funnel(effects=12, log_spread_sd=1.5):

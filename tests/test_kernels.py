@@ -192,14 +192,11 @@ def test_trajectories_follow_the_axes_of_a_thin_mode_with_many_parameters():
 def with_a_coupling(rig):
     """A strong one, of two hyperparameters, for all chains but the last."""
     rng, ndim = np.random.default_rng(0), rig.model.ndim
-    shift, log_scale = rng.normal(0, 0.1, (2, 6, ndim)) * (
-        (np.arange(ndim) > 1) & ~rig.model.periodic & ~rig.model.integer
-    )
+    moved = (np.arange(ndim) > 1) & ~rig.model.periodic & ~rig.model.integer
+    coefficients = rng.normal(0, 0.08, (3, 8, ndim)) * moved
     state = next(part for _, part in walk(rig.kernel) if isinstance(part, Hamiltonian)).state
-    state.coupling = Coupling(
-        np.arange(2), np.zeros(2), np.ones(2), shift, log_scale, np.array([0.5, -0.3]), np.ones(2), np.array([1.5, 9])
-    )
-    state.coupled[:-1], state.step_size[:] = True, 0.4
+    state.coupling = Coupling(np.arange(2), np.zeros(2), np.ones(2), *coefficients, np.array([0.5, -0.3]), np.ones(2))
+    state.coupled[:-1], state.step_size[:], state.refined_share = True, 0.4, 0.5
     return state
 
 
@@ -230,7 +227,9 @@ def test_the_proposal_from_gradients_is_exact_with_a_coupling():
     tuning = rig.kernel.kernels[0].proposal.state
     (part,) = tuning.cold_density.parts
     coupling = with_a_coupling(rig).coupling
-    coupling = coupling._replace(shift=coupling.shift / 8, log_scale=coupling.log_scale / 8, skew=coupling.skew / 2)
+    coupling = coupling._replace(
+        **{name: getattr(coupling, name) / 8 for name in ("pivot", "log_scale", "shift", "skew")}
+    )
     part = replace(part, transport=replace(part.transport, coupling=coupling))
     tuning.cold_density = replace(tuning.cold_density, parts=(part,))
     drift, moved = rig.drift(rig.turns(4)["independent"], 1000)

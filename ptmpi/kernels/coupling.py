@@ -1,9 +1,10 @@
 """A learned change of coordinates for hierarchical models, in which a few parameters set the scale of many.
 
 No one metric suits such a posterior, whether the model is written centred or not. So the other coordinates are shifted
-and scaled by functions of those few, the hyperparameters h: y = (v - m(h)) exp(-s(h)). This is one affine coupling
-layer (Dinh et al. 2017), and includes every degree of centring (Gorinova et al. 2020). A second map takes the skew out
-of each hyperparameter. Both are fitted, with the metric, to the least Fisher divergence.
+and scaled by functions of those few, the hyperparameters h: y = (v - c(h)) exp(-s(h)) - m(h). This is one affine
+coupling layer (Dinh et al. 2017), and includes every degree of centring (Gorinova et al. 2020). The pivot c, on which a
+funnel closes, is linear and so can be exact. An error in m is a share of the funnel's width at any depth. A second map
+takes the skew out of each hyperparameter. Both are fitted, with the metric, to the least Fisher divergence.
 """
 
 from collections.abc import Callable
@@ -17,9 +18,10 @@ MOST_HYPERPARAMETERS = 5
 # A hyperparameter is compared with the gradients of this many coordinates at most, and must explain this much of the
 # variance of their log squares, summed over them, beyond this many times the most that chance is seen to give.
 MOST_COLUMNS, LEAST_EXPLAINED, CHANCE_MARGIN = 256, 0.1, 2.0
-# In standard deviations. Terms level off beyond the first, where there are no draws to fit them. The linear ones are
-# exact for a funnel and go on to the second, unless the hyperparameter is skewed by this much, and so has a long tail.
-REACH, LINEAR_REACH, LONG_TAIL = 3.0, 12.0, 1.0
+# The mean of n effects is about √n times as stiff as each of them. A coordinate is taken for one from this ratio on.
+STIFFER = 2.0
+# In standard deviations. Products of hyperparameters level off beyond this, where there are no draws to fit them.
+REACH = 3.0
 # The two tails of a hyperparameter may be stretched by factors of 1 ± this.
 MOST_SKEW = 0.9
 # The precision of each coefficient's normal prior.
@@ -31,24 +33,23 @@ Centre = Callable[[np.ndarray], np.ndarray]
 
 
 class Coupling(NamedTuple):
-    """m and s are quadratics in the hyperparameters, standardised by `centre` and `spread`."""
+    """c, s and m are sums of `_terms` of the hyperparameters, standardised by `centre` and `spread`."""
 
     columns: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
     # (term, coordinate), with zeros for coordinates that are left alone.
-    shift: np.ndarray
+    pivot: np.ndarray
     log_scale: np.ndarray
+    shift: np.ndarray
     # A standardised hyperparameter h becomes h + skew √(2 + (h - knee)²).
     skew: np.ndarray
     knee: np.ndarray
-    # Of each hyperparameter's linear term.
-    reach: np.ndarray
 
     def forward(self, v: np.ndarray) -> np.ndarray:
         h = (v[..., self.columns] - self.centre) / self.spread
-        terms = _terms(h, self.reach)
-        y = (v - terms @ self.shift) * np.exp(-(terms @ self.log_scale))
+        terms = _terms(h)
+        y = (v - terms @ self.pivot) * np.exp(-(terms @ self.log_scale)) - terms @ self.shift
         y[..., self.columns] = _skewed(h, self.skew, self.knee)[0] * self.spread
         return y
 
@@ -56,22 +57,21 @@ class Coupling(NamedTuple):
         """v, and log |det dy/dv|."""
         offset, flatness = y[..., self.columns] / self.spread - self.knee, 1 - self.skew**2
         h = self.knee + (offset - self.skew * np.sqrt(offset**2 + 2 * flatness)) / flatness
-        terms = _terms(h, self.reach)
+        terms = _terms(h)
         log_scale = terms @ self.log_scale
-        v = terms @ self.shift + y * np.exp(log_scale)
+        v = terms @ self.pivot + (y + terms @ self.shift) * np.exp(log_scale)
         v[..., self.columns] = self.centre + h * self.spread
         return v, np.log(_skewed(h, self.skew, self.knee)[1]).sum(axis=-1) - log_scale.sum(axis=-1)
 
     def gradients(self, v: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """Those of the log density of y, from those of v."""
         h = (v[..., self.columns] - self.centre) / self.spread
-        terms = _terms(h, self.reach)
-        by_term = gradients @ self.shift.T + (gradients * (v - terms @ self.shift) + 1) @ self.log_scale.T
-        by_h = gradients[..., self.columns] * self.spread + (by_term[..., None] * _term_slopes(h, self.reach)).sum(
-            axis=-2
-        )
-        _, slope, bend = _skewed(h, self.skew, self.knee)
+        terms = _terms(h)
         result = gradients * np.exp(terms @ self.log_scale)
+        by_term = gradients @ self.pivot.T + result @ self.shift.T
+        by_term += (gradients * (v - terms @ self.pivot) + 1) @ self.log_scale.T
+        by_h = gradients[..., self.columns] * self.spread + (by_term[..., None] * _term_slopes(h)).sum(axis=-2)
+        _, slope, bend = _skewed(h, self.skew, self.knee)
         result[..., self.columns] = (by_h - bend / slope) / (slope * self.spread)
         return result
 
@@ -82,50 +82,62 @@ def _skewed(h: np.ndarray, skew: np.ndarray, knee: np.ndarray) -> tuple[np.ndarr
     return h + skew * root, 1 + skew * (h - knee) / root, 2 * skew / root**3
 
 
-_PAIRS = [np.triu_indices(count) for count in range(MOST_HYPERPARAMETERS + 1)]
+_PAIRS = [np.triu_indices(count, 1) for count in range(MOST_HYPERPARAMETERS + 1)]
 
 
-def _damping(h: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """h times this has this to the ninth as its slope."""
-    return (1 + (h / reach) ** 8) ** -0.125
+def _beyond(h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Smooth forms of max(h - 1, 0) and then of max(-h - 1, 0), and their slopes in those arguments."""
+    excess = np.concatenate([h, -h], axis=-1) - 1
+    root = np.sqrt(excess**2 + 0.25)
+    return (root + excess) / 2, (excess / root + 1) / 2
 
 
-def _terms(h: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """1, then the hyperparameters, then their products."""
+def _terms(h: np.ndarray) -> np.ndarray:
+    """1, the hyperparameters, their tails, and their products.
+
+    So each tail goes on at the slope of its last draws, whether a funnel there keeps narrowing or has levelled off.
+    """
     u, (first, second) = REACH * np.tanh(h / REACH), _PAIRS[h.shape[-1]]
     products = u.take(first, axis=-1) * u.take(second, axis=-1)
-    return np.concatenate([np.ones((*h.shape[:-1], 1)), h * _damping(h, reach), products], axis=-1)
+    return np.concatenate([np.ones((*h.shape[:-1], 1)), h, _beyond(h)[0], products], axis=-1)
 
 
-def _term_slopes(h: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _term_slopes(h: np.ndarray) -> np.ndarray:
     """(..., term, hyperparameter)."""
     count, u = h.shape[-1], REACH * np.tanh(h / REACH)
     (first, second), own = _PAIRS[count], np.eye(count)
+    linear = np.broadcast_to(np.eye(count + 1, count, -1), (*h.shape[:-1], count + 1, count))
+    tails = _beyond(h)[1][..., None] * np.vstack([own, -own])
     products = u[..., first, None] * own[second] + u[..., second, None] * own[first]
-    linear = np.eye(count + 1, count, -1) * _damping(h, reach)[..., None, :] ** 9
-    return np.concatenate([linear, products * (1 - (u[..., None, :] / REACH) ** 2)], axis=-2)
+    return np.concatenate([linear, tails, products * (1 - (u[..., None, :] / REACH) ** 2)], axis=-2)
 
 
-def hyperparameters(points: Sloped, free: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """Those of the `free` coordinates on which the size of the gradient depends, by forward selection.
+def hyperparameters(points: Sloped, free: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the `free` coordinates: the scales, on which the size of the gradient depends, and the means of their effects.
 
-    A squared correlation is the product of those in two independent parts, so chance is as likely to make it negative.
+    Scales are found by forward selection. A squared correlation is the product of those in two independent parts, so
+    chance is as likely to make it negative.
     """
-    ndim, chosen = len(free), np.empty(0, int)
+    ndim, scales, means = len(free), list[int](), list[int]()
     values = points.offsets * free, np.log(points.gradients**2 + 1e-300)
     parts = [[_unit_columns(each[rows]) for each in values] for rows in (held_out, ~held_out)]
     others = np.unique(np.linspace(0, ndim - 1, MOST_COLUMNS).astype(int))
-    while len(chosen) < MOST_HYPERPARAMETERS:
+    stiffness = np.median(np.abs(points.offsets), axis=0) * np.median(np.abs(points.gradients), axis=0)
+    while len(scales) < MOST_HYPERPARAMETERS:
         explained = np.multiply(*(x.T @ sizes[:, others] for x, sizes in parts)).sum(axis=1)
         own = np.multiply(*((x * sizes).sum(axis=0) for x, sizes in parts))
         explained += np.where(np.isin(np.arange(ndim), others), 0, own)
         if not explained.max() > LEAST_EXPLAINED + CHANCE_MARGIN * max(0, -explained.min()):
             break
-        chosen = np.append(chosen, explained.argmax())
+        scales.append(scale := int(explained.argmax()))
+        is_effect = free & (np.multiply(*(x[:, scale] @ sizes for x, sizes in parts)) > LEAST_EXPLAINED)
+        is_effect[scales] = False
+        if is_effect.any() and stiffness[is_effect].max() > STIFFER * np.median(stiffness[is_effect]):
+            means.append(int((stiffness * is_effect).argmax()))
         for part in parts:
-            direction = _unit_columns(part[0][:, chosen[-1:]])
+            direction = _unit_columns(part[0][:, [scale]])
             part[:] = [each - direction @ (direction.T @ each) for each in part]
-    return chosen
+    return np.array(scales, int), np.setdiff1d(means, scales).astype(int)[: MOST_HYPERPARAMETERS - len(scales)]
 
 
 def _unit_columns(values: np.ndarray) -> np.ndarray:
@@ -134,12 +146,18 @@ def _unit_columns(values: np.ndarray) -> np.ndarray:
 
 
 def fit_coupling(
-    v: np.ndarray, gradients: np.ndarray, columns: np.ndarray, free: np.ndarray, centred: Centre, factor: Factor
+    v: np.ndarray,
+    gradients: np.ndarray,
+    scales: np.ndarray,
+    means: np.ndarray,
+    free: np.ndarray,
+    centred: Centre,
+    factor: Factor,
 ) -> Coupling:
     """From draws and their gradients, starting from the identity and its metric `factor`."""
     from scipy.optimize import minimize
 
-    loss = _Divergence(v, gradients, columns, free, centred)
+    loss = _Divergence(v, gradients, scales, means, free, centred)
     values, held_out = np.zeros(loss.size), np.arange(len(v)) >= 0.75 * len(v)
     for number in range(ALTERNATIONS):
         if number:
@@ -154,43 +172,54 @@ class _Divergence:
     """The mean of |z + g|² over the draws, in whitened coordinates, as a function of the coupling's coefficients."""
 
     def __init__(
-        self, v: np.ndarray, gradients: np.ndarray, columns: np.ndarray, free: np.ndarray, centred: Centre
+        self,
+        v: np.ndarray,
+        gradients: np.ndarray,
+        scales: np.ndarray,
+        means: np.ndarray,
+        free: np.ndarray,
+        centred: Centre,
     ) -> None:
-        self.v, self.gradients, self.columns, self.centred = v, gradients, columns, centred
+        self.v, self.gradients, self.centred = v, gradients, centred
+        self.columns = columns = np.append(means, scales)
         self.mean, self.spread = v.mean(axis=0), v.std(axis=0)
         self.h = (v - self.mean)[:, columns] / self.spread[columns]
-        self.reach = np.where(np.abs((self.h**3).mean(axis=0)) > LONG_TAIL, REACH, LINEAR_REACH)
-        self.terms, self.term_slopes = _terms(self.h, self.reach), _term_slopes(self.h, self.reach)
+        self.terms, self.term_slopes = _terms(self.h), _term_slopes(self.h)
+        # The pivot is linear in the means. Constant terms of s and m would only do the metric's work.
+        self.moved, term = free & ~np.isin(np.arange(len(free)), columns), np.arange(self.terms.shape[1])[:, None]
+        self.is_fitted = np.array([term <= len(means), term > 0, term > 0]) & self.moved
         # The optimiser's variables are the coefficients over these units. Stiff coordinates get small ones.
-        moved = free & ~np.isin(np.arange(len(free)), columns)
-        self.units = np.array([self.spread * moved, moved])[:, None] * np.ones((self.terms.shape[1], 1))
-        self.units[1, 0] = 0
+        units = np.array([self.spread, np.ones(len(free)), self.spread])[:, None]
+        self.units = np.broadcast_to(units, self.is_fitted.shape)[self.is_fitted]
         self.size = self.units.size + 2 * len(columns)
-        # A constant shift is the point about which a coordinate is scaled. It may lie far off.
-        self.ridge = np.full(self.units.shape, RIDGE / len(v))
-        self.ridge[0, 0] = 0
+        # The pivot may lie far off.
+        self.ridge = np.broadcast_to(RIDGE / len(v) * (term > 0), self.is_fitted.shape)[self.is_fitted]
 
     def coupling(self, values: np.ndarray) -> Coupling:
-        shift, log_scale = values[: self.units.size].reshape(self.units.shape) * self.units
-        shift[0] += self.mean * (self.units[0, 0] > 0)
+        pivot, log_scale, shift = coefficients = np.zeros(self.is_fitted.shape)
+        coefficients[self.is_fitted] = values[: self.units.size] * self.units
+        pivot[0] += self.mean * self.moved
         skew, knee = values[self.units.size :].reshape(2, -1)
         place = self.columns, self.mean[self.columns], self.spread[self.columns]
-        return Coupling(*place, shift, log_scale, MOST_SKEW * np.tanh(skew), knee, self.reach)
+        return Coupling(*place, pivot, log_scale, shift, MOST_SKEW * np.tanh(skew), knee)
 
     def __call__(self, values: np.ndarray, factor: Factor) -> tuple[float, np.ndarray]:
         """With its gradient, by the chain rule through `Coupling.forward` and `Coupling.gradients`."""
-        coupling, columns, g = self.coupling(values), self.columns, self.gradients
+        coupling, columns, terms, g = self.coupling(values), self.columns, self.terms, self.gradients
         y, g_y = coupling.forward(self.v), coupling.gradients(self.v, g)
         residual = factor.whitened(self.centred(y)) + factor.white_gradients(g_y)
         by_y, by_g = self.centred(factor.inverse().coloured(residual)), factor.coloured(residual)
 
-        offsets = self.v - self.terms @ coupling.shift
         _, slope, bend = _skewed(self.h, coupling.skew, coupling.knee)
         by_own = by_g[:, columns] / (slope * coupling.spread)
         by_term = (self.term_slopes * by_own[:, None]).sum(axis=2)
-        by_m = -by_y * np.exp(-(self.terms @ coupling.log_scale)) - g * (by_term @ coupling.log_scale)
-        by_shift = self.terms.T @ by_m + by_term.T @ g
-        by_log_scale = self.terms.T @ (by_g * g_y - by_y * y) + by_term.T @ (g * offsets + 1)
+        by_c = -by_y * np.exp(-(terms @ coupling.log_scale)) - g * (by_term @ coupling.log_scale)
+        by_s = (by_g + by_term @ coupling.shift) * g_y - by_y * (y + terms @ coupling.shift)
+        by_coefficient = [
+            terms.T @ by_c + by_term.T @ g,
+            terms.T @ by_s + by_term.T @ (g * (self.v - terms @ coupling.pivot) + 1),
+            by_term.T @ g_y - terms.T @ by_y,
+        ]
 
         # The skew's two derivatives are taken by a complex step.
         by_h, by_skew = g_y[:, columns] * slope * coupling.spread + bend / slope, []
@@ -201,6 +230,6 @@ class _Divergence:
             change += by_g[:, columns] * (by_h - bend / slope) / (slope * coupling.spread)
             by_skew.append(1e20 * change.imag.sum(axis=0))
 
-        gradient = np.append(np.array([by_shift, by_log_scale]) * self.units, by_skew) / len(y)
+        gradient = np.append(np.array(by_coefficient)[self.is_fitted] * self.units, by_skew) / len(y)
         pull = np.append(self.ridge, np.full(2 * len(columns), 1 / len(y))) * values
         return float((residual**2).sum() / len(y) + pull @ values), 2 * (gradient + pull)

@@ -27,6 +27,8 @@ FIRST_DURATION = 1.4
 # A walker's step is the tuned one times exp(-SHORTEST u^SHORTENING), with u uniform. So most are nearly whole, and a
 # few are far shorter, for where the posterior narrows.
 SHORTEST, SHORTENING = 3.0, 8
+# A refined trajectory lasts as long as any, in up to this many times as many steps.
+MOST_REFINEMENT = 16
 # A trajectory has diverged once its energy has risen by this many nats.
 DIVERGENT_ENERGY = 200.0
 # The most that half a step adds to the momentum, per √d, so that a cliff cannot fling a walker to where the
@@ -52,6 +54,8 @@ class HamiltonianState:
     # Of a typical trajectory, in units of the metric.
     duration: float = FIRST_DURATION
     most_steps: int = FIRST_MOST_STEPS
+    # Of the cold chain's scans.
+    refined_share: float = 0.0
     coupling: Coupling | None = None
     noisy: bool = True
     is_frozen: bool = False
@@ -117,7 +121,9 @@ class Hamiltonian(Kernel):
         _fetch_gradients(walkers, walkers.active & np.isnan(walkers.gradient[:, 0]), target)
         scan, frame = walkers.random.source.scan, _Frame(self.state, walkers)
         steps, shortness = self.steps(scan)[walkers.chain], shortness_of(scan, walkers.index)
-        size = (self.state.step_size[walkers.chain] * np.exp(-SHORTEST * shortness**SHORTENING))[:, None]
+        refined = np.where(walkers.chain == 0, self.refined_steps(scan), steps)
+        size = self.state.step_size[walkers.chain] * np.exp(-SHORTEST * shortness**SHORTENING) * steps / refined
+        size, steps = size[:, None], refined
         kick, drift = np.tan(size / 2), np.sin(size) * self._continuous
 
         def half_update(points: Points, v: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -159,6 +165,15 @@ class Hamiltonian(Kernel):
         """By chain. Trajectories last from half to one and a half times the duration; hot ones cost no more."""
         steps = np.rint(self.state.duration * (0.5 + length_of(scan)) / self.state.step_size)
         return np.clip(steps, 1, min(max(steps[0], FEW_STEPS), self.state.most_steps))
+
+    def refined_steps(self, scan: int) -> float:
+        """Of the cold chain. A share `refined_share` / r of the scans has r times its `steps` or more.
+
+        So each halving of the step gets as many gradients, and a walker that needs it waits about r scans. With short
+        steps alone it would diffuse, and take r² of them.
+        """
+        refinement = np.clip(self.state.refined_share / (1 - scan * np.sqrt(7) % 1), 1, MOST_REFINEMENT)
+        return float(min(np.rint(refinement * self.steps(scan)[0]), self.step_limit))
 
     @property
     def usual_steps(self) -> float:

@@ -66,8 +66,9 @@ class MetricLearning:
     # All that it has made, and as many as there were when a coupling was last fitted.
     count: int = 0
     count_at_coupling: float = COUPLING_DRAWS / COUPLING_GROWTH
-    # The median log density in the last round, and whether the coupling was fitted while that was still changing.
+    # The median log density in the last round.
     level: float = -np.inf
+    # Whether the last fit of a coupling gained, or was made while the level was still changing.
     is_coupling_stale: bool = False
     # By chain, whether the last round changed the metric much.
     changed: np.ndarray = field(default_factory=lambda: np.ones(1, bool))
@@ -145,14 +146,16 @@ class MetricTuner(Tuner):
         plain, free = draws.points(None, model), ~(model.periodic | model.integer)
         new = fitted(Factor.diagonal(plain.best_widths()), plain, held_out) if tuned.coupling else factor
         coupling, coupled = None, plain
-        if len(columns := hyperparameters(plain, free, held_out)):
+        scales, means = hyperparameters(plain, free, held_out)
+        if len(scales):
             training = draws.take(np.flatnonzero(~held_out)[: max(COUPLING_DRAWS, COUPLING_VALUES // model.ndim)])
-            coupling = fit_coupling(*training[:2], columns, free, lambda y: less_means(y, training.mode), new)
+            coupling = fit_coupling(*training[:2], scales, means, free, lambda y: less_means(y, training.mode), new)
             new = fitted(new, coupled := draws.points(coupling, model), held_out)
         before, after = points.take(held_out).white(factor), coupled.take(held_out).white(new)
         if not _divergence(after) < (1 - COUPLING_GAIN) * _divergence(before):
             return factor
-        tuned.coupling = coupling
+        # Walkers can now go further into a funnel, and their draws will show more of it.
+        tuned.coupling, state.is_coupling_stale = coupling, True
         return new
 
     def _fit_hot(self, chain: int, draws: Draws, old: Factor, colder: Factor, model: Model) -> Factor:

@@ -16,10 +16,10 @@ from ptmpi.tempering.starts import nearest_chains
 
 # On a normal posterior, one such step gives an independent draw.
 LARGEST_SIZE = np.pi / 2
-# Target rates. That of trajectories rises to the last as this share of the latest so many diverges: a step that suits
-# most of the posterior is then too long for the rest, and walkers stick there.
-LANGEVIN_ACCEPTANCE, USUAL_ACCEPTANCE, CAUTIOUS_ACCEPTANCE = 0.6, 0.75, 0.94
-MANY_DIVERGENCES, REMEMBERED_TRAJECTORIES = 0.004, 500
+LANGEVIN_ACCEPTANCE, USUAL_ACCEPTANCE = 0.6, 0.75
+# Where trajectories diverge, a step that suits most of the posterior is too long for the rest. So up to this share of
+# the scans is refined, as the share that diverged among the latest so many trajectories rises to this.
+MOST_REFINED_SHARE, REMEMBERED_TRAJECTORIES, MANY_DIVERGENCES = 0.5, 1000, 0.004
 # What noise or jumps of the likelihood leave of the acceptance rate is taken to be at least this, and to be 1 for
 # this many trajectories before any is seen. Walls excuse up to this share of the trajectories.
 LEAST_CEILING, CEILING_PRIOR, MOST_AT_WALLS = 0.25, 4.0, 0.5
@@ -46,8 +46,8 @@ class StepTuning:
     scans: np.ndarray
     # The sum of the acceptance probabilities of trajectories with short steps, and their number.
     short: np.ndarray
-    # The share of the latest trajectories that diverged.
-    diverging: np.ndarray
+    # The share of the cold chain's latest trajectories that diverged.
+    diverging: float = 0.0
     seen_noise: bool = False
 
 
@@ -66,18 +66,18 @@ class StepTuner(Tuner):
     every_scan = True
 
     def prepare(self, setup: Setup) -> None:
-        self.state = StepTuning(np.zeros(chains := len(setup.betas)), np.zeros((2, chains)), np.zeros(chains))
+        self.state = StepTuning(np.zeros(chains := len(setup.betas)), np.zeros((2, chains)))
 
     def after_scan(self, scan: ScanReport) -> None:
         state, kernel, mine = self.state, self.metric.kernel, scan.move == self.metric.kernel.first_move
-        if not mine.any():
+        if not mine.any() or kernel.refined_steps(scan.number) > kernel.steps(scan.number)[0]:
             return
 
         def sums(values: np.ndarray) -> np.ndarray:
             return np.bincount(scan.layout.chain, values * mine, scan.layout.chains)
 
-        state.diverging *= np.exp(-sums(mine) / REMEMBERED_TRAJECTORIES)
-        state.diverging += sums(scan.diverged) / REMEMBERED_TRAJECTORIES
+        state.diverging *= float(np.exp(-sums(mine)[0] / REMEMBERED_TRAJECTORIES))
+        state.diverging += float(sums(scan.diverged)[0] / REMEMBERED_TRAJECTORIES)
         # A wall counts against the step where there are few steps, and otherwise against the duration.
         has_few_steps = kernel.steps(scan.number) <= FEW_STEPS
         is_free = scan.proposed.feasible | (kernel.step_limit == 1)
@@ -85,17 +85,13 @@ class StepTuner(Tuner):
         state.short += sums(scan.probability * is_short), sums(is_short)
         ceiling = np.maximum(np.divide(*state.short + CEILING_PRIOR), LEAST_CEILING)
         counted = np.maximum(sums(is_free), (1 - MOST_AT_WALLS) * sums(mine) * has_few_steps)
-        excess = np.nan_to_num(np.minimum(sums(scan.probability) / (ceiling * counted), 1) - self._target())
+        target = self.acceptance or (LANGEVIN_ACCEPTANCE if kernel.step_limit == 1 else USUAL_ACCEPTANCE)
+        excess = np.nan_to_num(np.minimum(sums(scan.probability) / (ceiling * counted), 1) - target)
         state.scans += sums(mine) > 0
         gain = 2.5 / (state.scans + 1) ** 0.6
         kernel.state.step_size = np.minimum(kernel.state.step_size * np.exp(excess * gain), LARGEST_SIZE)
         if (at_walls := sums(~is_free)[0] / sums(mine)[0]) > MOST_AT_WALLS:
             kernel.state.duration *= float(np.exp((MOST_AT_WALLS - at_walls) * gain[0]))
-
-    def _target(self) -> np.ndarray | float:
-        if self.acceptance or self.metric.kernel.step_limit == 1:
-            return self.acceptance or LANGEVIN_ACCEPTANCE
-        return np.interp(self.state.diverging, [0, MANY_DIVERGENCES], [USUAL_ACCEPTANCE, CAUTIOUS_ACCEPTANCE])
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         state, tuned = self.state, self.metric.kernel.state
@@ -104,7 +100,8 @@ class StepTuner(Tuner):
         chains, changed = nearest_chains(setup.betas, report.betas), self.metric.state.changed
         state.scans = np.minimum(state.scans[chains], np.where(changed, 2, 12))
         state.short = state.short[:, chains] * np.where(changed, 0, 0.5)
-        state.diverging = state.diverging[chains] * ~changed
+        tuned.refined_share = MOST_REFINED_SHARE * min(1, state.diverging / MANY_DIVERGENCES)
+        state.diverging *= not changed[0]
 
     def after_tuning(self, setup: Setup) -> None:
         self.metric.kernel.state.is_frozen = True
