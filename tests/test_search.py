@@ -128,6 +128,15 @@ def test_a_period_search_goes_on_until_it_has_the_aliases():
     assert not searched(model, goal=Goal(100_000)).record()["complete"]
 
 
+def test_places_where_climbs_stall_at_a_wall_are_not_taken_for_narrow_peaks():
+    def log_likelihood(x):
+        return np.where(x.sum(1) < -2, 20 * np.cos(12 * x[:, 0]) - ((x + np.array([5, 0])) ** 2).sum(1) / 4, -np.inf)
+
+    state = searched(in_box(log_likelihood, 2), goal=Goal(300_000, ess=4000)).state
+    assert state.rugged.any() and not state.optima.converged.all()
+    assert state.complete and state.resolving_points < 30_000
+
+
 def test_where_climbs_cannot_vouch_for_the_modes_the_ladder_must():
     ring = searched(in_box(lambda x: -(((np.linalg.norm(x, axis=1) - 4) / 1e-3) ** 2), 3))
     assert ring.needs_ladder and ring.record()["complete"]

@@ -10,7 +10,7 @@ from ptmpi.estimators.factor import Factor
 from ptmpi.kernels.shapes import shortest
 from ptmpi.model import Model
 from ptmpi.search import ModeSearch
-from ptmpi.search.findings import Findings
+from ptmpi.search.findings import SearchFindings
 from ptmpi.search.modes import Modes
 from ptmpi.search.optima import WEIGHTY_SHARE
 from ptmpi.transforms import Reparameterisation
@@ -104,7 +104,7 @@ class Peaks(ModeSearch):
 
     @property
     def searched(self) -> bool:
-        return isinstance(self.state, Findings)
+        return isinstance(self.state, SearchFindings)
 
     @property
     def busy(self) -> bool:

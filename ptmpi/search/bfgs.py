@@ -58,6 +58,8 @@ class Climbs(Rows):
     curvature: np.ndarray
     # The mode from which the start was derived, or -1. A return to it is no independent arrival.
     parent: np.ndarray
+    # How many climbs had been started, with this one.
+    number: np.ndarray
     # The line: the length to try next, and the best so far (0 while nowhere is higher) with its value.
     direction: np.ndarray
     length: np.ndarray
@@ -72,7 +74,14 @@ class Climbs(Rows):
 
     @classmethod
     def start(
-        cls, v: np.ndarray, parent: np.ndarray, covariance: np.ndarray, top: float, objective: Objective, noise: float
+        cls,
+        v: np.ndarray,
+        parent: np.ndarray,
+        number: np.ndarray,
+        covariance: np.ndarray,
+        top: float,
+        objective: Objective,
+        noise: float,
     ) -> Routine["Climbs"]:
         """`top` is the value that a peak is expected to have. It sets the first step's length (Polyak 1969)."""
         value, slope = yield from objective.values_and_slopes(
@@ -80,14 +89,14 @@ class Climbs(Rows):
         )
         count, curvature = len(v), 1 / variances_of(covariance)
         line = np.zeros(v.shape), *np.zeros((3, count)), np.zeros(count, bool)
-        climbs = cls(v, value, slope, covariance, curvature, parent, *line, *np.zeros((4, count), int))
+        climbs = cls(v, value, slope, covariance, curvature, parent, number, *line, *np.zeros((4, count), int))
         climbs._aim(np.arange(count), 2 * np.maximum(top - value, v.shape[1]), objective)
         return climbs.take(np.isfinite(value))
 
     @property
     def running(self) -> np.ndarray:
         # On a quadratic, BFGS needs a step for each parameter. Curved ridges take several times that.
-        return (self.small_gains < 2) & (self.steps < 6 * (10 + self.v.shape[1]))
+        return (self.small_gains < 2) & (self.steps < 4 * (15 + self.v.shape[1]))
 
     def stop(self, chosen: np.ndarray) -> None:
         self.small_gains[chosen] = 2

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptmpi.core.parts import Setup
 from ptmpi.search.curvature import hessian_cost
-from ptmpi.search.findings import Findings
+from ptmpi.search.findings import SearchFindings
 from ptmpi.search.limited_memory import is_limited
 from ptmpi.search.optima import MOST_VALUES
 
@@ -23,7 +23,7 @@ LEAST_STARTS, MOST_STARTS = 4, 256
 
 @dataclass
 class SearchBudget:
-    state: Findings
+    state: SearchFindings
     setup: Setup
     # Whether the search aims to be complete. If not, it ends after `most_starts` climbs.
     thorough: bool
@@ -49,7 +49,7 @@ class SearchBudget:
         """More budget searches more. If a run stops by other rules, its length is known only as it grows."""
         goal, state = self.setup.goal, self.state
         length = goal.evaluations if np.isinf(min(goal.ess, goal.draws)) else self.setup.evaluations() - state.calls
-        return POINTS_SHARE * length - state.points - state.ray_points
+        return POINTS_SHARE * length - state.points
 
     @property
     def batch_size(self) -> int:
@@ -60,7 +60,9 @@ class SearchBudget:
         """In calls, as measured. At first: BFGS takes about 2d + 15 steps, each with a gradient and two more calls."""
         state, model = self.state, self.setup.model
         guess = (2 * model.ndim + 15) * (3 if model.has_gradient else model.ndim + 3)
-        return max(1, state.climb_calls / state.started) if state.started else guess
+        # Those under way count as half done.
+        made = state.started - len(state.climbs or ()) / 2
+        return max(1, state.climb_calls / made) if made else guess
 
     @property
     def hessians_are_cheap(self) -> bool:

@@ -10,7 +10,7 @@ from ptmpi.search.budget import SEARCH_SHARE, SearchBudget
 from ptmpi.search.curvature import newton_step
 from ptmpi.search.draws import FEW_PARAMETERS, Starts, about_modes
 from ptmpi.search.endings import MOST_FUNNELS, Ending, examine
-from ptmpi.search.findings import UNSEEN_MASS, Batch, Findings
+from ptmpi.search.findings import UNSEEN_MASS, SearchFindings
 from ptmpi.search.limited_memory import is_limited
 from ptmpi.search.noise import measure_noise, ties
 from ptmpi.search.objective import Objective, Routine
@@ -29,14 +29,14 @@ SAME_PLACE = 0.05
 
 @dataclass
 class Climbing:
-    state: Findings
+    state: SearchFindings
     objective: Objective
     budget: SearchBudget
 
     def start(self, starts: Starts) -> None:
         state, objective, setup = self.state, self.objective, self.budget.setup
         u, parent = objective.space.forward(starts.x)[0], starts.parent
-        if not (state.stage and state.stage.batches):
+        if not state.stage or state.started == state.stage.started_before:
             self._measure_noise(u)
         if len(flat := np.flatnonzero(state.flat)) and len(flat) <= FEW_PARAMETERS:
             u = np.array(setup.evaluate_each([_follow_trace(start, flat, objective) for start in u]))
@@ -55,10 +55,11 @@ class Climbing:
                 u[low], covariance[low] = map(np.array, zip(*steps, strict=True))
             # The shape shortens a climb. The size would mislead far from the peak, and BFGS is slow to widen it.
             covariance /= variances_of(covariance).max(axis=1)[:, None, None]
-        routine = Climbs.start(objective.to_free(u), parent, covariance, top, objective, state.noise)
+        number = state.started + 1 + np.arange(len(u))
+        routine = Climbs.start(objective.to_free(u), parent, number, covariance, top, objective, state.noise)
         climbs = setup.evaluate_each([routine])
         state.climbs = Climbs.joined([state.climbs, *climbs] if state.climbs else climbs)
-        state.batch, state.started = Batch(len(u)), state.started + len(starts)
+        state.latest_batch, state.started = len(u), state.started + len(starts)
 
     def advance(self, climbs: Climbs, separately: bool) -> None:
         """A few batches of climbing, while those that have stopped are examined.
@@ -86,10 +87,7 @@ class Climbing:
         results = self.budget.setup.evaluate_each(
             [
                 *(self._climb(climbs.take(rows)) for rows in groups),
-                *(
-                    examine(climbs.take([row]), state.optima, columns, objective, state.noise, allowance)
-                    for row in examined
-                ),
+                *(examine(climbs.take([row]), state, columns, objective, allowance) for row in examined),
             ],
         )
         endings: list[Ending] = results[len(groups) :]
@@ -150,18 +148,16 @@ class Climbing:
         elif ending.optimum:
             state.stalled += not ending.optimum.converged[0]
             state.optima = state.optima.take(state.optima.number != ending.replaces)
-            self._add(ending.optimum, parent)
+            self._add(ending.optimum, parent, int(ending.climb.number[0]))
         elif not (ending.restarted or ending.too_light):
             state.stalled += 1
 
     def _count_arrival(self, number: int, parent: int) -> None:
         """A return to the mode that the start was derived from is not independent, and does not count."""
-        state, rows = self.state, self.state.optima.number == number
-        if number != parent:
-            state.batch.needed_arrivals += bool(state.unconfirmed[rows].any())
-            state.optima.arrivals[rows] += 1
+        optima = self.state.optima
+        optima.arrivals[optima.number == number] += number != parent
 
-    def _add(self, new: Optima, parent: int) -> None:
+    def _add(self, new: Optima, parent: int, climb: int) -> None:
         state, optima, most = self.state, self.state.optima, capacity(self.objective.model.ndim)
         # Another climb of the same step may have added it.
         if (row := optima.holding(new.mean, new.value + 1, self.objective, state.noise)[0]) >= 0:
@@ -172,7 +168,7 @@ class Climbing:
             new.number, new.arrivals = optima.number[[original]], optima.arrivals[[original]]
         else:
             new.number[:], new.arrivals[:] = state.numbered, new.converged
-            state.numbered, state.batch.new_optima = state.numbered + 1, state.batch.new_optima + 1
+            state.numbered += 1
             x = self.objective.space.backward(new.mean)[0][0]
             state.symmetries = holding_at(x, state.symmetries, self.budget.setup)
             # Copies are worth their room only in place of modes that are clearly lighter.
@@ -182,7 +178,7 @@ class Climbing:
         state.optima = optima = optima.take(np.argsort(-optima.log_masses(), kind="stable")[:most])
         share = optima.shares()[optima.number == new.number[0]].sum() * (original is None)
         if share > WEIGHTY_SHARE:
-            state.batch.weighty_news, state.discoveries = True, state.discoveries + 1
+            state.started_at_news, state.discoveries = max(state.started_at_news, climb), state.discoveries + 1
         if share > UNSEEN_MASS:
             state.points_at_news = state.points
 

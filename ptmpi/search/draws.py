@@ -48,6 +48,14 @@ class Draws:
     def pending(self) -> bool:
         return self.done < len(self.x)
 
+    @property
+    def best_from_prior(self) -> float:
+        return float(self.log_density[: self.from_prior].max(initial=-np.inf))
+
+    def prior_ranks(self) -> np.ndarray:
+        """The draws from the prior as points of the unit cube, in which no parameter's tails outweigh the others."""
+        return self.x[: self.from_prior].argsort(axis=0).argsort(axis=0) / self.from_prior
+
     def evaluate(self, count: int, objective: Objective, setup: Setup) -> None:
         rows = slice(self.done, self.done + count)
         points = setup.evaluate(self.x[rows])

@@ -6,6 +6,7 @@ import numpy as np
 
 from ptmpi.search.bfgs import MOST_RESTARTS, STALL_GAIN, Climbs, covariance_of
 from ptmpi.search.curvature import hessian_cost, measure_quadratic
+from ptmpi.search.findings import SearchFindings
 from ptmpi.search.funnels import Funnel, measure_funnel
 from ptmpi.search.objective import Objective, Routine
 from ptmpi.search.optima import Optima, capacity, tolerance
@@ -32,10 +33,11 @@ class Ending:
 
 
 def examine(
-    climb: Climbs, optima: Optima, columns: set[int], objective: Objective, noise: float, affordable: float
+    climb: Climbs, state: SearchFindings, columns: set[int], objective: Objective, affordable: float
 ) -> Routine[Ending]:
     """`climb` has one row. Funnels are looked for along `columns`."""
     v, value, ndim = climb.v[0], float(climb.value[0]), objective.model.ndim
+    optima, noise = state.optima, state.noise
     level = not climb.running[0] and (climb.slope**2 / climb.curvature).sum() < STALL_GAIN + tolerance(noise)
     if not level and np.abs(v).max() > FAR_OUT:
         # Down a funnel the density rises without end, and walkers that were sent there would stick.
@@ -54,6 +56,10 @@ def examine(
         # Within d/2 of the top it has come as far as a typical draw from the mode.
         arrived = level or value > optima.value[near] - ndim / 2 - tolerance(noise)
         return Ending(climb, reached=int(optima.number[near]) if arrived else None)
+
+    if not level and len(optima) and value - objective.penalty(u) < state.best_prior_draw:
+        # A fresh start would be the better bet.
+        return Ending(climb)
 
     quadratic = yield from measure_quadratic(u, climb.covariance[0], objective, noise, ndim**2 <= affordable)
     if not (np.isfinite(quadratic.hessian).all() and quadratic.point.feasible.all()):

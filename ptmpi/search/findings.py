@@ -10,6 +10,7 @@ from ptmpi.search.funnels import Funnel
 from ptmpi.search.objective import Objective
 from ptmpi.search.optima import WEIGHTY_SHARE, Optima, capacity
 from ptmpi.search.rays import Rays
+from ptmpi.search.surprise import Surprise
 
 # A region of 1e-4 of the prior holds one of this many draws 19 times in 20.
 PRIOR_DRAWS = 30_000
@@ -17,8 +18,6 @@ PRIOR_DRAWS = 30_000
 ROUGH_FACTOR = 5
 # Noise above this many nats is rounding or simulation. Less comes from floating point, or a solver's tolerance.
 ROUGH_NOISE = 1e-3
-# About this share of the climbs that start where a mode is the highest thing end on it.
-CHANCE_OF_ARRIVAL = 0.7
 # A mode that was reached this often says that others of its size would have been reached too.
 ARRIVALS = 3
 # The share of the posterior that modes with fewer arrivals may hold.
@@ -29,30 +28,20 @@ LEVEL_OPTIMA = 32
 
 @dataclass
 class Stage:
-    """A set of cheap points, and the batches of climbs that start from them."""
+    """A set of cheap points, from which batches of climbs start."""
 
     size: int
     lines: Draws
+    # The climbs that were started before it.
+    started_before: int
     # Drawn once the lines have been read.
     scattered: Draws | None = None
-    # Only if the known modes' quadratics predict the scattered points badly.
-    rays: Rays | None = None
-    batches: int = 0
-    climb_calls: int = 0
+    surprise: Surprise | None = None
+    rays: Rays = field(default_factory=Rays)
 
 
 @dataclass
-class Batch:
-    """Of climbs: how many started, and what they have brought so far."""
-
-    started: int = 0
-    new_optima: int = 0
-    weighty_news: bool = False
-    needed_arrivals: int = 0
-
-
-@dataclass
-class Findings:
+class SearchFindings:
     prior_centre: np.ndarray
     prior_spread: np.ndarray
     # The table of unselected prior draws at which the likelihood is finite.
@@ -75,7 +64,7 @@ class Findings:
 
     busy: bool = True
     climbs: Climbs | None = None
-    batch: Batch = field(default_factory=Batch)
+    latest_batch: int = 0
     stage: Stage | None = None
     stages: int = 0
 
@@ -87,14 +76,16 @@ class Findings:
     points: int = 0
     prior_draws: int = 0
     points_at_news: int = 0
-    # Those on rays, which are counted apart.
+    # Those on rays.
     ray_points: int = 0
     # As many as it takes for lines to meet the narrowest peaks of rugged parameters.
     resolving_points: int = 0
+    best_prior_draw: float = -np.inf
     # Prior draws, each counted by the chance that it would have led to a climb had it lain in a narrow mode.
     effective_draws: float = 0.0
-    # Climbs.
+    # Climbs: all, and those up to the one that found the latest weighty mode.
     started: int = 0
+    started_at_news: int = 0
     stalled: int = 0
     diverged: int = 0
     # Optima ever added, and weighty ones.
@@ -102,7 +93,7 @@ class Findings:
     discoveries: int = 0
 
     @classmethod
-    def none(cls, objective: Objective, survey: np.ndarray, symmetries: np.ndarray) -> "Findings":
+    def none(cls, objective: Objective, survey: np.ndarray, symmetries: np.ndarray) -> "SearchFindings":
         ndim, prior = objective.model.ndim, (objective.prior_centre, objective.prior_spread)
         return cls(
             *prior, survey, symmetries, Optima.none(objective.model), np.zeros(ndim, bool), np.full(ndim, np.nan)

@@ -15,7 +15,7 @@ from ptmpi.model import Model
 from ptmpi.search.budget import LEAST_STARTS, POINTS_SHARE, SearchBudget
 from ptmpi.search.climbing import Climbing
 from ptmpi.search.draws import LINE_POINTS, Draws, Starts
-from ptmpi.search.findings import Findings, Stage
+from ptmpi.search.findings import SearchFindings, Stage
 from ptmpi.search.funnels import Funnel
 from ptmpi.search.modes import Modes
 from ptmpi.search.objective import Objective
@@ -35,6 +35,8 @@ STEP_SECONDS = 5.0
 VECTORIZED_ROWS = 4096
 # Above this time for a call, it pays to let each climb go at its own pace.
 SLOW_CALL_SECONDS = 1e-3
+# The slowest climbs, up to this share of a batch, hold up nothing that can be done beside them.
+STRAGGLERS = 0.25
 
 
 @dataclass(eq=False)
@@ -46,7 +48,7 @@ class ModeSearch(Search):
 
     most_starts: int | None = None
     local: bool = False
-    state: Findings = field(init=False, repr=False)
+    state: SearchFindings = field(init=False, repr=False)
 
     def bind(self, model: Model) -> None:
         self._model = model
@@ -62,7 +64,7 @@ class ModeSearch(Search):
         self._objective = objective = Objective(setup)
         survey = setup.feasible_draws(int(min(SURVEY_DRAWS, 16 + setup.goal.evaluations / 100)), "survey")
         symmetries = np.empty((0, ndim), int) if self.local else find_symmetries(survey, setup)
-        self.state = Findings.none(objective, survey.table, symmetries)
+        self.state = SearchFindings.none(objective, survey.table, symmetries)
         self.state.calls = setup.evaluations() - before
         # Good draws, but not only the best, which may all lie on one slope.
         x = survey.x[np.argsort(-objective.log_density_of(survey))[:: max(1, len(survey) // 32)]]
@@ -116,21 +118,18 @@ class ModeSearch(Search):
 
     def record(self) -> dict[str, Any] | None:
         """For `RunInfo.search`. A brief search makes no claim."""
-        if self.most_starts or not isinstance(self.state, Findings):
+        if self.most_starts or not isinstance(self.state, SearchFindings):
             return None
         return record_of(self.state, self._model, self.local)
 
     def advance(self, setup: Setup) -> None:
-        state, stages = self.state, self._stages(setup)
-        if state.climbs and not self._may_leave_climbs(stages):
+        state = self.state
+        only_stragglers = len(state.optima) and len(state.climbs or ()) <= STRAGGLERS * state.latest_batch
+        if (only_stragglers or not state.climbs) and self._advance_stages(setup):
+            return
+        if state.climbs:
             with self._climbing(setup) as climbing:
                 climbing.advance(state.climbs, self._slow_calls)
-        elif state.stage:
-            self._advance_stage(state.stage, stages, setup)
-        elif self._model.reference and not self.most_starts and self._widen(setup):
-            return
-        elif size := 0 if self.local else stages.next_size():
-            state.stage = stages.begin(size)
         else:
             state.busy = False
 
@@ -174,22 +173,27 @@ class ModeSearch(Search):
             return False
         best = np.vstack([old.optima.mean[:1], old.diverged_at.reshape(-1, self._model.ndim)])
         self._objective = objective = Objective(setup, old.widening * factor)
-        self.state = state = Findings.none(objective, old.survey, old.symmetries)
+        self.state = state = SearchFindings.none(objective, old.survey, old.symmetries)
         state.widening, state.widenings = old.widening * factor, old.widenings + 1
         state.calls, state.discoveries = old.calls, old.discoveries
         with self._climbing(setup) as climbing:
             climbing.start(Starts.at(objective.space.backward(best)[0]))
         return True
 
-    def _may_leave_climbs(self, stages: Stages) -> bool:
-        """The slower half of the first climbs need not hold up the first stage. They go on beside its own."""
-        state = self.state
-        if state.stages:
-            return bool(state.stages == 1 and state.stage and not state.stage.batches)
-        half_done = len(state.optima) > 0 and 2 * len(state.climbs or ()) <= state.batch.started
-        return half_done and not (self.local or self._model.reference) and stages.next_size() > 0
+    def _advance_stages(self, setup: Setup) -> bool:
+        """Returns whether there was anything to do but climb."""
+        state, stages = self.state, self._stages(setup)
+        if state.stage:
+            return self._advance_stage(state.stage, stages, setup)
+        if self._model.reference and state.climbs:
+            return False
+        if self._model.reference and not self.most_starts and self._widen(setup):
+            return True
+        if size := 0 if self.local else stages.next_size():
+            state.stage = stages.begin(size)
+        return size > 0
 
-    def _advance_stage(self, stage: Stage, stages: Stages, setup: Setup) -> None:
+    def _advance_stage(self, stage: Stage, stages: Stages, setup: Setup) -> bool:
         if stage.lines.pending:
             self._evaluate(stage.lines, setup)
         elif not stage.scattered:
@@ -197,16 +201,19 @@ class ModeSearch(Search):
             stage.scattered = stages.scatter(stage)
         elif stage.scattered.pending:
             self._evaluate(stage.scattered, setup)
-        elif stage.rays and stage.rays.points and stage.rays.points.pending:
+            self.state.best_prior_draw = max(self.state.best_prior_draw, stage.scattered.best_from_prior)
+        elif stage.rays.points and stage.rays.points.pending:
             self._evaluate(stage.rays.points, setup)
         elif stages.lay_rays(stage, stage.scattered):
-            return
-        elif starts := stages.next_starts(stage, stage.scattered):
+            pass
+        elif starts := stages.choosing(stage, stage.scattered).next_starts():
             with self._climbing(setup) as climbing:
                 climbing.start(starts)
-            stage.batches += 1
+        elif self.state.climbs:
+            return False
         else:
-            self.state.stage = None
+            stages.close(stage, stage.scattered)
+        return True
 
     def _evaluate(self, draws: Draws, setup: Setup) -> None:
         before, began, rows = setup.evaluations(), perf_counter(), min(self._rows, len(draws.x) - draws.done)
@@ -225,8 +232,6 @@ class ModeSearch(Search):
         yield Climbing(state, self._objective_for(setup), self._budget(setup))
         calls = setup.evaluations() - before
         state.calls, state.climb_calls = state.calls + calls, state.climb_calls + calls
-        if state.stage:
-            state.stage.climb_calls += calls
         if calls and not self._model.vectorized:
             self._slow_calls = perf_counter() - began > SLOW_CALL_SECONDS * calls
 

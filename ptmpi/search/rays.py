@@ -6,6 +6,7 @@ to thank something else for its height. This refines the test for a valley betwe
 """
 
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -25,9 +26,8 @@ DETECTION = 0.3
 
 @dataclass
 class Rays:
-    """The tests made so far on a stage's `size` scattered draws."""
+    """The tests made so far on a stage's scattered draws."""
 
-    size: int
     # The numbers of the modes, and for each the misfit of every draw, or NaN where it was not tested.
     modes: list[int] = field(default_factory=list)
     misfits: list[np.ndarray] = field(default_factory=list)
@@ -63,7 +63,7 @@ class Rays:
         values = np.vstack([draws.log_density[self.rows], self.points.log_density.reshape(-1, len(self.rows))])
         if self.mode not in self.modes:
             self.modes.append(self.mode)
-            self.misfits.append(np.full(self.size, np.nan))
+            self.misfits.append(np.full(len(draws.x), np.nan))
         depths = self.top + draws.x.shape[1] / 2 - values
         self.misfits[self.modes.index(self.mode)][self.rows], self.points = misfit(depths), None
 
@@ -74,23 +74,36 @@ class Rays:
 
     def least_misfit(self, among: np.ndarray | None = None) -> np.ndarray:
         """Over all the modes, or those whose numbers are `among`. NaN for a draw that was tested against none."""
-        pairs = zip(self.modes, self.misfits, strict=True)
-        return np.fmin.reduce(
-            [np.full(self.size, np.nan), *(each for mode, each in pairs if among is None or mode in among)]
-        )
+        chosen = (each for mode, each in zip(self.modes, self.misfits, strict=True) if among is None or mode in among)
+        return reduce(np.fmin, chosen, np.full(len(self.misfits[0]) if self.misfits else 1, np.nan))
 
-    def scores(self, among: np.ndarray | None = None) -> np.ndarray:
-        return np.fmax(self.least_misfit(among), -np.inf)
+    def scores(self, draws: Draws, among: np.ndarray | None, count: int) -> np.ndarray:
+        """The order of `count` draws that fit none of those modes.
+
+        Large misfits crowd where the rays to one mode cross another. So each next draw is that with the most of
+        √misfit times its squared distance from all earlier starts.
+        """
+        from scipy.spatial.distance import cdist
+
+        misfits, places, scores = self.least_misfit(among), draws.prior_ranks(), np.full(len(draws.x), -np.inf)
+        rows = np.flatnonzero((misfits >= EXPLAINED) & ~draws.used)
+        weights, starts, places = np.sqrt(misfits[rows]), places[draws.used[: len(places)]], places[rows]
+        room = cdist(places, starts, "sqeuclidean").min(axis=1, initial=places.shape[1])
+        for turn in range(min(count, len(rows))):
+            scores[rows[best := (weights * room).argmax()]] = -turn
+            room = np.minimum(room, cdist(places, places[[best]], "sqeuclidean")[:, 0])
+        return scores
 
     def effective_draws(self, draws: Draws) -> float:
         """The tested draws, each counted by the chance that it would have led to an unknown mode in which it lay.
 
-        For that it must fit all K known modes worse than any draw that became no start. If that misfit is m, the
-        chance was seldom below DETECTION / ((1 + m) K²) on random curved mixtures.
+        If n draws that fit none of the K known modes became starts, let m be the next misfit after the n largest.
+        The chance was seldom below DETECTION / ((1 + m) K²) on random curved mixtures.
         """
-        scores = self.scores()
-        passed_over = scores[~draws.used].max(initial=0)
-        return DETECTION * np.count_nonzero(scores > -np.inf) / (1 + passed_over) / max(1, len(self.modes)) ** 2
+        misfits = self.least_misfit()
+        tested, started = misfits[misfits >= 0], np.count_nonzero(draws.used & (misfits >= EXPLAINED))
+        passed_over = np.sort(tested)[: len(tested) - started].max(initial=0)
+        return DETECTION * len(tested) / (1 + passed_over) / len(self.modes) ** 2
 
 
 def misfit(depths: np.ndarray) -> np.ndarray:

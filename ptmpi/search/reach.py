@@ -10,7 +10,7 @@ import numpy as np
 from ptmpi.errors import InputError
 from ptmpi.model.reference import BREADTH
 from ptmpi.search.endings import FAR_OUT
-from ptmpi.search.findings import Findings
+from ptmpi.search.findings import SearchFindings
 from ptmpi.search.limited_memory import is_limited
 from ptmpi.search.objective import Objective, Routine
 
@@ -26,7 +26,7 @@ TAIL_BATCH = 512
 HARMLESS_DEPTH = 100.0
 
 
-def needed_widening(state: Findings, objective: Objective) -> np.ndarray:
+def needed_widening(state: SearchFindings, objective: Objective) -> np.ndarray:
     """By parameter, the factor by which the highest point found, or its mode's width, exceeds the reference."""
     factor, optima = np.ones(objective.model.ndim), state.optima
     spread = objective.prior_spread
@@ -53,7 +53,7 @@ def needed_widening(state: Findings, objective: Objective) -> np.ndarray:
     return factor
 
 
-def check_tails(state: Findings, objective: Objective) -> Routine[None]:
+def check_tails(state: SearchFindings, objective: Objective) -> Routine[None]:
     """Refuse a posterior whose mass in each decade of some parameter does not fall, going out from the main mode."""
     model, peak = objective.model, objective.space.backward(state.optima.mean[:1])[0][0]
     sides, columns = np.nonzero(np.isinf([model.low, model.high]))

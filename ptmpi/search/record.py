@@ -8,7 +8,7 @@ import numpy as np
 
 from ptmpi.model import Model
 from ptmpi.search.budget import REQUIRED_SHARE, SEARCH_SHARE
-from ptmpi.search.findings import Findings
+from ptmpi.search.findings import SearchFindings
 from ptmpi.search.optima import WEIGHTY_SHARE
 from ptmpi.storage.search_record import ProvisionalMode, SearchRecord
 from ptmpi.transforms import Reparameterisation
@@ -19,7 +19,7 @@ WIDTH_DRAWS = 256
 EXPECTED_DRAWS = 3.0
 
 
-def record_of(state: Findings, model: Model, local: bool) -> dict[str, Any]:
+def record_of(state: SearchFindings, model: Model, local: bool) -> dict[str, Any]:
     # Without the required points a search has only its share. If arrivals are lacking, it should get twice the calls.
     needed = max(state.required_points / REQUIRED_SHARE, (not state.owed_points) * 2 * state.calls / SEARCH_SHARE)
     record = SearchRecord(
@@ -42,7 +42,7 @@ def record_of(state: Findings, model: Model, local: bool) -> dict[str, Any]:
     return asdict(record)
 
 
-def _provisional_modes(state: Findings, model: Model) -> list[ProvisionalMode]:
+def _provisional_modes(state: SearchFindings, model: Model) -> list[ProvisionalMode]:
     """In the user's parameters. Each width is half the change over one standard deviation to either side."""
     optima, space, modes = state.optima, Reparameterisation(model), []
     # A share depends on several coordinates, so its width is that of normal draws.

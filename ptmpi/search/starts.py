@@ -8,10 +8,10 @@ import numpy as np
 from ptmpi.search.draws import FEW_PARAMETERS, LINE_POINTS, Draws, Starts
 from ptmpi.search.noise import ties
 from ptmpi.search.objective import Objective
-from ptmpi.search.optima import LEVEL, Optima, tolerance
+from ptmpi.search.optima import Optima, tolerance
+from ptmpi.search.surprise import BIN_POINTS
 
-# Points are compared within bins of this many, to which the known modes give much the same density.
-BIN_POINTS = 256
+# A draw is a peak if it lies above this many of the nearest.
 NEIGHBOURS = 8
 # If this share of a line's points are local maxima, it has more peaks than it can show. Pure chance gives a third.
 RUGGED_SHARE = 0.15
@@ -32,51 +32,13 @@ def height_score(draws: Draws) -> Score:
     return lambda values, rows: np.where(rows < draws.from_prior, values, -np.inf)
 
 
-def chance_score(draws: Draws, rng: np.random.Generator) -> np.ndarray:
-    """Feasible draws from the prior, in random order."""
-    plain = (np.arange(len(draws.x)) < draws.from_prior) & (draws.log_density > -np.inf)
-    return np.where(plain, rng.random(len(plain)), -np.inf)
+def chance_score(draws: Draws) -> np.ndarray:
+    """Feasible draws from the prior, in the order in which they were drawn."""
+    rows = np.arange(len(draws.x))
+    return np.where((rows < draws.from_prior) & (draws.log_density > -np.inf), -rows, -np.inf)
 
 
-def surprise_score(draws: Draws, optima: Optima, objective: Objective) -> tuple[Score, float]:
-    """How far a point rises above what the known modes predict, beside other points with the same prediction.
-
-    So a mode's tails may be heavier or lighter than normal, or end on a floor, without hiding anything.
-    Also returns the predictions' typical error at prior draws, as a share of the depth below the top.
-    """
-    u = objective.space.forward(draws.x)[0]
-    predicted, nearest = optima.predicted(u, objective)
-    top = (optima.log_likelihood + optima.log_prior).max()
-
-    def compressed(values: np.ndarray) -> np.ndarray:
-        """Errors grow in proportion to the depth below the top."""
-        return np.arcsinh((values - top) / u.shape[1])
-
-    expected = compressed(np.maximum(predicted, -1e300))
-    excess = compressed(draws.log_density) - expected
-    spread, feasible = np.full(len(u), np.inf), np.isfinite(excess)
-    # Modes that predict too few points for a bin share their bins.
-    group = np.where(np.bincount(nearest)[nearest] < BIN_POINTS, -1, nearest)
-    for each in np.unique(group[feasible]):
-        rows = np.flatnonzero(feasible & (group == each))
-        rows = rows[np.argsort(expected[rows])]
-        count = max(1, len(rows) // BIN_POINTS)
-        bins = rows[np.linspace(0, len(rows) - 1, count * min(BIN_POINTS, len(rows))).astype(int)].reshape(count, -1)
-        middles = expected[bins[:, bins.shape[1] // 2]]
-        usual = np.interp(expected[rows], middles, np.median(excess[bins], axis=1))
-        excess[rows] -= usual
-        spread[rows] = np.interp(expected[rows], middles, np.quantile(excess[bins], 0.95, axis=1))
-        expected[rows] += usual
-    least_spread = LEVEL / (u.shape[1] * np.cosh(expected)) + 1e-3
-    scale = np.maximum(spread, 0) + least_spread
-
-    def score(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.fmax((compressed(values) - expected[rows]) / scale[rows], -np.inf)
-
-    return score, float(np.median(spread[: max(1, draws.from_prior)]))
-
-
-def neighbour_score(draws: Draws) -> Score | None:
+def neighbour_score(draws: Draws) -> np.ndarray:
     """For a prior draw above all its neighbours, the distance to a higher one (after Preuss 2010).
 
     This needs no model of the known modes. Points along a ridge are near each other, and so come last.
@@ -84,23 +46,16 @@ def neighbour_score(draws: Draws) -> Score | None:
     from scipy.spatial import KDTree
     from scipy.spatial.distance import cdist
 
-    count = draws.from_prior
+    count, values, scores = draws.from_prior, draws.log_density, np.full(len(draws.x), -np.inf)
     if draws.x.shape[1] > FEW_PARAMETERS or count < BIN_POINTS:
-        return None
-    ranks = draws.x[:count].argsort(axis=0).argsort(axis=0) / count
-    neighbours = KDTree(ranks, balanced_tree=False).query(ranks, NEIGHBOURS + 1)[1][:, 1:]
-    around = np.full(len(draws.x), np.inf)
-    around[:count] = draws.log_density[neighbours].max(axis=1)
-    peaks = np.flatnonzero(draws.log_density > around)
-    peaks = peaks[np.argsort(-draws.log_density[peaks])[:BIN_POINTS]]
-
-    def score(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        scores, above = np.full(len(rows), -np.inf), values > around[rows]
-        higher = (draws.log_density[peaks] > values[above, None]) & (peaks != rows[above, None])
-        scores[above] = np.where(higher, cdist(ranks[rows[above]], ranks[peaks]), np.inf).min(axis=1, initial=np.inf)
         return scores
-
-    return score
+    ranks = draws.prior_ranks()
+    neighbours = KDTree(ranks, balanced_tree=False).query(ranks, NEIGHBOURS + 1)[1][:, 1:]
+    peaks = np.flatnonzero(values[:count] > values[neighbours].max(axis=1))
+    highest = peaks[np.argsort(-values[peaks])[:BIN_POINTS]]
+    distances = np.where(values[highest] > values[peaks, None], cdist(ranks[peaks], ranks[highest]), np.inf)
+    scores[peaks] = distances.min(axis=1, initial=np.inf)
+    return scores
 
 
 def line_peaks(lines: Draws, optima: Optima) -> np.ndarray:
@@ -150,9 +105,10 @@ def _share_at_median(values: np.ndarray) -> np.ndarray:
 def best_in_turn(rankings: list[Ranking], count: int) -> Starts | None:
     """Up to `count` points not used before: the best of each ranking, then the second best of each, and so on."""
     places = []
-    for number, (draws, scores, _) in enumerate(rankings if count else ()):
-        best = np.argsort(-np.where(draws.used, -np.inf, scores), kind="stable")[:count]
-        places += [(rank, number, row) for rank, row in enumerate(best[scores[best] > -np.inf].tolist())]
+    for number, (draws, scores, _) in enumerate(rankings):
+        open_rows = np.flatnonzero(~draws.used & (scores > -np.inf))
+        best = open_rows[np.argsort(-scores[open_rows], kind="stable")[:count]]
+        places += [(rank, number, row) for rank, row in enumerate(best.tolist())]
     chosen: list[Starts] = []
     for _, number, row in sorted(places):
         draws, _, low = rankings[number]

@@ -1,0 +1,114 @@
+"""How many climbs a stage makes, and from which of its points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptmpi.search import starts
+from ptmpi.search.budget import POINTS_SHARE, SearchBudget
+from ptmpi.search.draws import Draws, Starts
+from ptmpi.search.findings import SearchFindings, Stage
+from ptmpi.search.objective import Objective
+from ptmpi.search.starts import Ranking
+from ptmpi.search.surprise import Surprise
+
+# While there is something to look for, a stage's climbs may cost this share of its points, or else of its rays.
+CLIMB_SHARE, RAY_CLIMB_SHARE = 0.2, 0.5
+# Where the known modes predict badly, each weighty one calls for this many starts. A batch may always have as many.
+STARTS_PER_MODE = 32
+# Starts by their rays, or else by chance, get this many turns where each other ranking gets one.
+RAY_TURNS = 4
+# About this share of the climbs that start where a mode is the highest thing end on it.
+CHANCE_OF_ARRIVAL = 0.7
+
+
+@dataclass
+class Choosing:
+    state: SearchFindings
+    objective: Objective
+    budget: SearchBudget
+    stage: Stage
+    scattered: Draws
+
+    @property
+    def surprise(self) -> Surprise | None:
+        state, stage = self.state, self.stage
+        if len(state.optima) and not (stage.surprise and stage.surprise.optima == state.numbered):
+            stage.surprise = Surprise.of(self.scattered, state.optima, state.numbered, self.objective)
+        return stage.surprise
+
+    @property
+    def is_poorly_predicted(self) -> bool:
+        """Whether the known modes are curved or skewed, so that surprise cannot tell which draws are their own."""
+        # A rugged landscape has peaks everywhere, and lines are the way to them.
+        return bool(self.budget.thorough and not self.state.rugged.any() and self.surprise and self.surprise.is_poor)
+
+    def next_starts(self) -> Starts | None:
+        count = min(self._wanted(), self.budget.affordable_starts)
+        return starts.best_in_turn(self._rankings(count), count) if count > 0 else None
+
+    def effective_draws(self, rng: np.random.Generator) -> float:
+        """The stage's prior draws, each counted by the chance that it would have led to a mode in which it lay."""
+        scattered, rays = self.scattered, self.stage.rays
+        if not (surprise := self.surprise):
+            return 0
+        # Neighbours find many small modes, but far fewer than lifting single draws would promise.
+        rate = starts.detection_rate(scattered, [surprise.score, starts.height_score(scattered)], surprise.top, rng)
+        if rays.serve():
+            return max(rate * scattered.from_prior, rays.effective_draws(scattered))
+        by_chance = np.cumprod(scattered.used[starts.chance_score(scattered) > -np.inf]).sum()
+        return rate * scattered.from_prior + CHANCE_OF_ARRIVAL * by_chance
+
+    def _wanted(self) -> int:
+        """The size of the next batch."""
+        state, budget, usual = self.state, self.budget, self.budget.batch_size
+        made, rugged = state.started - self.stage.started_before, state.rugged.any()
+        if rugged and made:
+            # New peaks are the rule here, and the next stage's lines are the better way to more.
+            return 0
+        calls = max(CLIMB_SHARE * self.stage.size, RAY_CLIMB_SHARE * self.stage.rays.calls)
+        share = int(calls / budget.cost_of_climb) - made
+        unconfirmed = not (state.confirmed or state.inconclusive)
+        surprises = self.surprise.count(self.scattered) if self.surprise and not rugged else 0
+        wanted = share if rugged or unconfirmed or self.is_poorly_predicted else min(share, surprises)
+        if not (rugged or state.inconclusive):
+            wanted = max(wanted, self._owed_starts())
+        if made:
+            # A few more climbs would take as many batches of calls as the usual number.
+            return min(wanted, max(STARTS_PER_MODE, made)) if wanted >= usual else 0
+        # With many parameters the required points fill many stages, each of which costs less than a climb.
+        must_climb = state.stages == 1 or unconfirmed or rugged or not budget.thorough
+        least = usual if must_climb else min(usual, max(share, surprises))
+        return max(least, wanted if rugged else min(wanted, STARTS_PER_MODE))
+
+    def _owed_starts(self) -> int:
+        """The search goes on for as many climbs again as it took to find its latest weighty mode."""
+        state, budget = self.state, self.budget
+        wanted = 2 * state.started_at_news
+        if self.is_poorly_predicted:
+            affordable = int(POINTS_SHARE * budget.whole / budget.cost_of_climb)
+            wanted = max(wanted, min(STARTS_PER_MODE * state.weighty_modes, affordable))
+        # Less than a batch is rounded up.
+        return max(wanted - state.started, budget.batch_size) * (wanted > state.started)
+
+    def _rankings(self, count: int) -> list[Ranking]:
+        state, scattered, lines, rays = self.state, self.scattered, self.stage.lines, self.stage.rays
+        values, rows = scattered.log_density, np.arange(len(scattered.x))
+        rankings = [Ranking(scattered, self.surprise.score(values), low=True)] if self.surprise else []
+        # Modes that lack arrivals are left out, so that they are found again just as unknown ones would be.
+        confirmed = state.optima.take(~state.unconfirmed)
+        if 0 < len(confirmed) < len(state.optima):
+            again = Surprise.of(scattered, confirmed, state.numbered, self.objective).score(values)
+            derived = np.isin(scattered.parent, state.optima.number[state.unconfirmed])
+            rankings.append(Ranking(scattered, np.where(derived, -np.inf, again), low=True))
+        rankings.append(Ranking(lines, starts.line_peaks(lines, state.optima), low=False))
+        rankings.append(Ranking(scattered, starts.height_score(scattered)(values, rows), low=False))
+        if not state.rugged.any():
+            rankings.append(Ranking(scattered, starts.neighbour_score(scattered), low=True))
+        if rays.serve():
+            among = confirmed.number if np.isin(confirmed.number, rays.modes).any() else None
+            rankings += [Ranking(scattered, rays.scores(scattered, among, count), low=True)] * RAY_TURNS
+        elif self.is_poorly_predicted:
+            # A mode may lie just where the known ones are lowest, and there no score would point to it.
+            rankings += [Ranking(scattered, starts.chance_score(scattered), low=True)] * RAY_TURNS
+        return rankings
