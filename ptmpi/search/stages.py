@@ -101,10 +101,8 @@ class Stages:
         for row in rows[np.argsort(-optima.arrivals[rows], kind="stable")]:
             rays.begin(scattered, count, optima.take(optima.number == optima.number[row]), self.objective)
             if rays.points:
-                state.ray_points, state.points = (
-                    state.ray_points + len(rays.points.x),
-                    state.points + len(rays.points.x),
-                )
+                state.ray_points += len(rays.points.x)
+                state.points += len(rays.points.x)
                 return True
         return False
 
