@@ -205,7 +205,7 @@ def test_pairs_carry_a_posterior_with_more_modes_than_a_fit_has_components():
         -9 * np.log(8),
         lambda x: 0.3 * normal_cdf(x, -2, 0.3) + 0.7 * normal_cdf(x, 1, 0.2),
     )
-    result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=400_000)
+    result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=300_000)
     assert result.move_acceptance["pairs"][0] > 0.1
     assert miss(case, result) < MOST_ERRORS
     ladder = result.evidence("stepping_stone")
@@ -289,7 +289,7 @@ def test_mixing_far_slower_than_promised_sends_the_run_back(monkeypatch):
     monkeypatch.setattr(MoveTuner, "after_tuning", spoil_once)
     case = CASES["single precision"]._replace(log_likelihood=lambda x: log_normal(x).sum(1))
     result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=150_000)
-    assert result.verdict.ess > 20_000 and miss(case, result) < MOST_ERRORS
+    assert result.verdict.ess > 30_000 and miss(case, result) < MOST_ERRORS
 
 
 def test_all_label_orders_are_found_from_one_climb(monkeypatch):

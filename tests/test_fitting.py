@@ -182,7 +182,7 @@ def test_safeguards_reach_a_thin_place_and_a_mode_without_draws():
 
 def test_weights_that_one_point_carries_are_evened_out():
     weight = flattened(-(np.arange(1000.0) ** 2), least=50)
-    assert 50 <= 1 / (weight @ weight) < 70 and (np.diff(weight) <= 0).all()
+    assert 1 / (weight @ weight) == pytest.approx(50, rel=0.02) and (np.diff(weight) <= 0).all()
 
 
 NORMAL = ptmpi.Model(lambda x: stats.norm.logpdf(x).sum(1), [stats.uniform(-20, 40)] * 2, vectorized=True)

@@ -1,7 +1,7 @@
 """When a run is finished."""
 
 from dataclasses import asdict, dataclass
-from math import ceil, inf
+from math import ceil, inf, sqrt
 
 from ptmpi.analysis.verdict import Verdict
 from ptmpi.core.layout import Layout
@@ -13,8 +13,10 @@ DEFAULT_ESS = 4000
 EVALUATION_CAP = 20_000_000
 EVALUATION_CAP_PER_PARAMETER = 500_000
 FIRST_CHECK_SCANS = 64
+# The verdict goes by the least of many noisy sizes, so an effective size takes about this many times its draws.
+ESS_MARGIN = 1.5
 # Few looks, each a good way on, leave little chance of stopping on a lucky estimate.
-LEAST_GROWTH, MOST_GROWTH = 1.25, 2.5
+LEAST_GROWTH, MOST_GROWTH = 1.2, 2.5
 LADDER_METHODS = {"stepping_stone", "thermodynamic"}
 STUCK_SCANS = 1000
 
@@ -59,10 +61,13 @@ class Stops:
 
     def first_check(self, layout: Layout) -> int:
         """The kept scan at which to ask first whether `ess` is reached."""
-        return max(FIRST_CHECK_SCANS, ceil(1.5 * (self.ess or 0) / (layout.cold_walkers * layout.replicas)))
+        return max(FIRST_CHECK_SCANS, ceil(ESS_MARGIN * (self.ess or 0) / (layout.cold_walkers * layout.replicas)))
 
     @staticmethod
     def next_check(kept_scans: int, shortfall: float | None) -> int:
-        """`shortfall` is the factor by which the effective sample size is too small, if that is a stop."""
-        growth = MOST_GROWTH if shortfall is None else min(max(1.15 * shortfall, LEAST_GROWTH), MOST_GROWTH)
+        """`shortfall` is the factor by which the effective sample size is too small, if that is a stop.
+
+        Where one long stay of a walker has lowered that size, it grows as the square of the run's length.
+        """
+        growth = MOST_GROWTH if shortfall is None else min(LEAST_GROWTH * sqrt(shortfall), MOST_GROWTH)
         return ceil(kept_scans * growth)

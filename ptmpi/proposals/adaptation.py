@@ -7,12 +7,21 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
 from ptmpi.model import Model
-from ptmpi.proposals.archive import FOLDS, ChainDraws, Evaluated, ImportanceArchive, Weighted
+from ptmpi.proposals.archive import ChainDraws, Evaluated, ImportanceArchive, Weighted
 from ptmpi.proposals.assessment import UNREACHED, assessed
 from ptmpi.proposals.density import Fit, Terms
 from ptmpi.proposals.em import expect
-from ptmpi.proposals.fit import MOST_DRAWS, refitted
-from ptmpi.proposals.fitting import ENOUGH_POINTS, IDENTITY, LEAST_DRAWS, heavy_dof, most_components, unrolled
+from ptmpi.proposals.fit import refitted
+from ptmpi.proposals.fitting import IDENTITY, heavy_dof, unrolled
+from ptmpi.proposals.limits import (
+    ENOUGH_POINTS,
+    FOLDS,
+    LEAST_DRAWS,
+    MOST_DRAWS,
+    MOST_HOT_DRAWS,
+    least_draws,
+    most_components,
+)
 from ptmpi.proposals.mixture import Components
 from ptmpi.proposals.ridges.fit import networks_of
 from ptmpi.search import ModeSearch
@@ -21,23 +30,19 @@ from ptmpi.transforms import Reparameterisation
 
 # With more parameters, no run has the draws for a covariance, and importance sampling cannot improve on the search.
 MOST_DENSE_PARAMETERS = 128
-# Taken from each hot chain after a round.
-MOST_HOT_DRAWS = 2000
-# The first batch has this many points for each parameter, and each later one is as large as this share of all before.
-FIRST_BATCH, BATCH_GROWTH = 30, 0.7
+# Each batch is as large as this share of all before.
+BATCH_GROWTH = 0.7
 # It takes this many batches to correct Laplace's approximation, to see how well that went, and to probe the tails.
 LEAST_BATCHES = 3
 # Importance sampling is left to the chains after this many batches that yield less than this share of effective draws.
 POOR_BATCHES, POOR_EFFICIENCY = 5, 0.02
-# If the correlation time falls toward `BEST_TIME` as calls^-a, a run is cheapest when learning has taken a times the
-# calls that the excess will cost. `LEARNING_RATE` is a. Learning never gets more than its share of a budget.
-BEST_TIME, LEARNING_RATE, MOST_LEARNING_SHARE = 1.25, 0.9, 0.35
-# With more than `MOST_DENSE_PARAMETERS`, only centres and widths are learned, which gains less.
+# If the correlation time falls toward this as calls^-a, a run is cheapest when learning has taken a times the calls
+# that the excess will cost. As for any squared error of an estimate, a is 1.
+BEST_TIME = 1.25
+# Learning never gets more of a budget.
+MOST_LEARNING_SHARE = 0.35
+# With more than `MOST_DENSE_PARAMETERS`, only centres and widths are learned, and a is this.
 SLOW_LEARNING_RATE = 0.25
-# While the correlation time is above this, weights are raised to this power, so that the fit leans toward the tails.
-EXPLORING_TIME, EXPLORING_POWER = 4, 0.75
-# A round's draws are worth a fit of their own if they raise the archive's worth, or the time, by this factor.
-NEWS_FACTOR = 1.35
 # New modes are weighty if they add this share to the mass of the known ones. On a comb, light ones never stop coming.
 MUCH_MASS = 0.02
 # This many of the points with the largest p/q are shown to the search, and this share of the next batch is drawn
@@ -64,11 +69,14 @@ class Learning:
     batch_calls: int = 0
     owed: int = 0
     poor_left: int = 0
+    # The size that an owed batch has even when the budget is spent.
+    granted: int = 0
     # Of the latest batch, effective draws for each point drawn.
     efficiency: float = 0.0
     # From the weights before the latest fit: see `Assessment`; and the effective draws that the fit had.
     time: float = np.inf
     tail_time: float = np.inf
+    unreached_share: float = 0.0
     effective_size: float = 0.0
     # Positions, if any, that the proposal did not reach and where p/q was largest.
     news: np.ndarray | None = None
@@ -139,6 +147,11 @@ class ProposalLearner(Search):
     def importance_sampling_works(self) -> bool:
         return self.state.efficiency > POOR_EFFICIENCY
 
+    @property
+    def least_acceptance(self) -> float:
+        """Of independent draws, as the weights foresee it. A measured rate may be that of an earlier fit."""
+        return 2 / (1 + self.state.time) * self.importance_sampling_works
+
     def budget(self, setup: Setup) -> float:
         """The calls that learning and further sampling have between them."""
         return setup.goal.evaluations - setup.evaluations() + self.state.calls
@@ -146,7 +159,7 @@ class ProposalLearner(Search):
     def calls_due(self, time: float, setup: Setup, sampled: int = 0) -> float:
         """The further calls that learning deserves at this correlation time, after `sampled` calls of sampling."""
         sampling = min(max(0, calls_to_goal(time, setup) - sampled), setup.goal.evaluations - setup.evaluations())
-        rate = LEARNING_RATE if self.is_dense else SLOW_LEARNING_RATE
+        rate = 1 if self.is_dense else SLOW_LEARNING_RATE
         wanted = min(rate * sampling * (1 - BEST_TIME / time), MOST_LEARNING_SHARE * self.budget(setup))
         return wanted - self.state.calls
 
@@ -155,16 +168,21 @@ class ProposalLearner(Search):
         weighted = self.state.archive.weighted(self.space)
         if weighted is None or self.state.owed:
             return None
-        return float(np.exp(weighted.log_weight) @ (assessed(fit, weighted, self.space).log_ratio > np.log(UNREACHED)))
+        return assessed(fit, weighted, self.space).unreached_share
 
-    def weigh_again(self, batches: int = LEAST_BATCHES) -> None:
+    def weigh_again(self, batches: int = LEAST_BATCHES, granted_calls: int = 0) -> None:
         """Owe the batches that it takes to fit and weigh a new part of the posterior."""
-        self.state.owed, self.state.poor_left = batches, POOR_BATCHES
+        self.state.owed, self.state.poor_left, self.state.granted = batches, POOR_BATCHES, granted_calls // batches
 
     @property
     def has_draws_enough(self) -> bool:
-        """A fit that is still slow needs no more draws, but more steps into the tails."""
-        return self.state.effective_size >= MOST_DRAWS and self.state.time <= EXPLORING_TIME
+        """A fit that lacks places needs no more draws of the rest, but more steps into those."""
+        return self.state.effective_size >= MOST_DRAWS and not self.lacks_places
+
+    @property
+    def lacks_places(self) -> bool:
+        """Whether walkers that stick where the fit does not reach add more than a scan to the correlation time."""
+        return 2 * UNREACHED * self.state.unreached_share > 1
 
     def posterior_draws(self, count: int, setup: Setup) -> np.ndarray | None:
         """Positions resampled from the archive, if it is worth as many."""
@@ -201,14 +219,13 @@ class ProposalLearner(Search):
         return modes.take(kept)
 
     def _batch_size(self, setup: Setup) -> int:
-        """Batches grow while they are of use. The first is larger for a long run, to spare it some fits."""
-        state, least, budget = self.state, FIRST_BATCH * (self._ndim + FOLDS), self.budget(setup)
-        planned = min(calls_to_goal(1, setup), budget)
-        size = max(least, planned / MOST_DRAWS * FIRST_BATCH, BATCH_GROWTH * state.batch_calls)
+        """The first gives each training fold the draws for a shape. Batches grow while they are of use."""
+        state, least, budget = self.state, (FOLDS - 1) * least_draws(self._ndim), self.budget(setup)
+        size = max(least, BATCH_GROWTH * state.batch_calls)
         if state.owed:
             # What is owed is paid even when learning has had its share.
-            size = min(size, max(least, MOST_DRAWS / FOLDS))
-            return int(min(size, MOST_LEARNING_SHARE * (budget - state.calls) / LEAST_BATCHES))
+            size = min(size, max(least, ENOUGH_POINTS))
+            return max(int(min(size, MOST_LEARNING_SHARE * (budget - state.calls) / LEAST_BATCHES)), state.granted)
         return int(min(size, MOST_LEARNING_SHARE * budget - state.calls))
 
     def _wants_batch(self, setup: Setup) -> bool:
@@ -223,6 +240,8 @@ class ProposalLearner(Search):
             return False
         # A run that stops by its effective size lasts as long as its slowest tail needs, chance included.
         time = state.tail_time if np.isfinite(setup.goal.ess) else state.time
+        # That figure is from before the last fit, which had more calls to go by.
+        time = BEST_TIME + (time - BEST_TIME) / (1 + BATCH_GROWTH)
         due = 0 if self.has_draws_enough else self.calls_due(time, setup)
         return state.owed > 0 or max(due, state.least_calls - state.calls) > size / 2
 
@@ -262,16 +281,17 @@ class ProposalLearner(Search):
         assert state.fit
         if (weighted := state.archive.weighted(self.space)) is None:
             return
-        overall_time, tail_time, log_ratio = assessed(state.fit, weighted, self.space)
+        overall_time, tail_time, unreached_share, log_ratio = assessed(state.fit, weighted, self.space)
         # The slowest of many tails is too slow by chance.
         time = float(np.sqrt(overall_time * tail_time))
         self._note_news(weighted.points, log_ratio, setup)
-        is_news = weighted.effective_size > NEWS_FACTOR * state.effective_size or time > NEWS_FACTOR * state.time
-        if state.draws_next or is_news or not self.importance_sampling_works:
+        # A round's draws are worth a fit of their own only if they show places that the last fit did not know of.
+        if state.draws_next or time > state.time or not self.importance_sampling_works:
             state.time, state.tail_time, state.effective_size = time, tail_time, weighted.effective_size
-            rng, power = setup.random.independent("fit", state.batches), EXPLORING_POWER if time > EXPLORING_TIME else 1
+            state.unreached_share = unreached_share
+            rng = setup.random.independent("fit", state.batches)
             weighted = self._relabelled(weighted, rng)
-            state.fit = refitted(state.fit, weighted, power, self.modes(), self.space, setup.spread, rng)
+            state.fit = refitted(state.fit, weighted, self.modes(), self.search.funnels, self.space, setup.spread, rng)
 
     def _relabelled(self, weighted: Weighted, rng: np.random.Generator) -> Weighted:
         """A relabelled point is as good as the point, and teaches the fit that label-switched modes weigh the same."""

@@ -6,6 +6,7 @@ A point's weight is the posterior over the mixture of all the sources of points:
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -14,17 +15,14 @@ from ptmpi.core.parts import RoundReport
 from ptmpi.core.points import Points
 from ptmpi.estimators.bridge import log_normalisers
 from ptmpi.proposals.density import Fit
+from ptmpi.proposals.limits import FOLDS
 from ptmpi.proposals.mixture import log_sum_exp
 from ptmpi.transforms import Reparameterisation
 
-# Points of different folds are independent. The last fold is held out, to judge what is fitted to the others.
-FOLDS = 4
 # Batches grow, so older ones than these hold few of the points, and came from worse proposals.
 MOST_BATCHES = 4
 # A larger batch is thinned to this size, which bounds the work of a fit and the size of a checkpoint.
 MOST_BATCH_POINTS, MOST_BATCH_VALUES = 10_000, 2**18
-# Weights that too few points carry are raised to this power, as often as it takes.
-FLATTENING = 0.8
 
 
 class Evaluated(NamedTuple):
@@ -194,13 +192,22 @@ def _self_consistent(log_worth: np.ndarray, proposed: np.ndarray, sampled: np.nd
 
 
 def flattened(log_weight: np.ndarray, least: float) -> np.ndarray:
-    """Weights that sum to 1, evened out until they are worth `least` draws, or a quarter of all."""
+    """Weights that sum to 1, raised to the power at which they are worth `least` draws, or as many as a fold holds."""
+    from scipy.optimize import brentq
+
+    def excess(log_power: float) -> float:
+        weight = np.exp(np.exp(log_power) * log_weight)
+        return float(np.log(weight.sum() ** 2 / (weight @ weight) / min(least, len(weight) / FOLDS)))
+
     log_weight = np.fmax(log_weight - log_weight.max(), -1e12)
-    while True:
-        weight = np.exp(log_weight)
-        if weight.sum() ** 2 / (weight @ weight) >= min(least, len(weight) / 4):
-            return weight / weight.sum()
-        log_weight *= FLATTENING
+    log_power = 0 if excess(0) >= 0 else brentq(excess, -np.log(-log_weight.min()), 0, xtol=1e-2)
+    weight = np.exp(np.exp(log_power) * log_weight)
+    return weight / weight.sum()
+
+
+def clipped(log_weight: np.ndarray) -> np.ndarray:
+    """The √n largest made equal, so that no stray point makes a fit forget the bulk (Koblents & Míguez 2015)."""
+    return np.minimum(log_weight, np.sort(log_weight)[-isqrt(len(log_weight))])
 
 
 def resample(weight: np.ndarray, fold: np.ndarray, most: int, rng: np.random.Generator, copies: int = 2) -> np.ndarray:

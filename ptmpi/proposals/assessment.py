@@ -6,6 +6,7 @@ import numpy as np
 
 from ptmpi.core.parts import RoundReport
 from ptmpi.core.points import Points
+from ptmpi.estimators.correlation import LEVELS
 from ptmpi.proposals.archive import Weighted
 from ptmpi.proposals.density import Fit
 from ptmpi.transforms import Reparameterisation
@@ -13,7 +14,7 @@ from ptmpi.transforms import Reparameterisation
 # The proposal does not reach a point where p/q is above this: a walker would stay there for most of a short run.
 UNREACHED = 100
 # The share of the posterior in each of the tails whose effective size the verdict counts.
-TAIL = 0.05
+TAIL = LEVELS[0]
 
 
 class Assessment(NamedTuple):
@@ -22,6 +23,8 @@ class Assessment(NamedTuple):
     # Over the whole posterior, and in the slowest tail of any parameter, which is what the verdict goes by.
     overall_time: float
     tail_time: float
+    # Of the posterior, where p/q is above `UNREACHED`.
+    unreached_share: float
     log_ratio: np.ndarray
 
 
@@ -37,7 +40,7 @@ def assessed(fit: Fit, weighted: Weighted, space: Reparameterisation) -> Assessm
         mass, stayed = weight[ranks].cumsum(), stays[ranks].cumsum()
         lower, upper = np.interp([TAIL, 1 - TAIL], np.append(0, mass), np.append(0, stayed))
         slowest = max(slowest, lower / TAIL, (stayed[-1] - upper) / TAIL)
-    return Assessment(float(stays.sum()), float(slowest), log_ratio)
+    return Assessment(float(stays.sum()), float(slowest), float(weight @ (inverse < 1 / UNREACHED)), log_ratio)
 
 
 def traps_a_walker(fit: Fit, report: RoundReport, space: Reparameterisation) -> bool:

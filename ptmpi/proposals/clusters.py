@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,36 +12,31 @@ import numpy as np
 from ptmpi.proposals import em
 from ptmpi.proposals.density import Terms, log_density_of
 from ptmpi.proposals.fitting import (
-    DEFENSIVE_WEIGHT,
-    ENOUGH_POINTS,
     GROWTH_PASSES,
     IDENTITY,
-    LEAST_DRAWS,
-    LEAST_GAIN,
     TAIL_CHOICES,
     Sample,
     Scored,
     defended,
     grown,
-    most_components,
     narrowing,
     scored,
     single,
 )
 from ptmpi.proposals.least_squares import fitted_to_values, misfit
+from ptmpi.proposals.limits import ENOUGH_POINTS, FEW_COMPONENTS, LEAST_DRAWS, LEAST_GAIN, most_components
 from ptmpi.proposals.mixture import Components
 from ptmpi.proposals.transport import candidate_transports
+from ptmpi.search.funnels import Funnel
 
 # A fit is left as it is once the variance of log p/q is below this. Nine of ten draws are then accepted.
 GOOD_VARIANCE = 0.03
-# Each map, and each component behind one, adds to the work of every scan.
-MOST_MAPS, MOST_MAPPED_COMPONENTS = 8, 16
-# With more parameters, a fit to values has more coefficients than the points can settle.
-MOST_PARAMETERS_FOR_VALUES = 64
-# Components are in one cluster if they share this much of their draws. A cluster this light gets no map.
-LEAST_OVERLAP, LEAST_CLUSTER_SHARE = 0.03, 0.03
-# A map that errs in the bulk errs more in the tails. So its wide term gets this weight times the spread of log p/q.
-DEFENCE_PER_NAT = 0.07
+# With more parameters, a fit to values has more coefficients than there are points.
+MOST_PARAMETERS_FOR_VALUES = isqrt(ENOUGH_POINTS)
+# Components are in one cluster if they share this much of their draws.
+LEAST_OVERLAP = 0.03
+# A lighter cluster gets no map, since each map adds to the work of every scan.
+LEAST_CLUSTER_SHARE = 0.05
 
 
 class Cluster(NamedTuple):
@@ -50,6 +46,7 @@ class Cluster(NamedTuple):
     plain: Components
     previous: list[Terms]
     bounds: tuple[np.ndarray, np.ndarray]
+    funnels: Sequence[Funnel] = ()
 
 
 def fit_cluster(_: Any, cluster: Cluster) -> Terms | None:
@@ -67,8 +64,7 @@ def fit_cluster(_: Any, cluster: Cluster) -> Terms | None:
     best = min(rivals, key=lambda rival: rival.misfit, default=plain)
     if not best.misfit < plain.misfit - LEAST_GAIN:
         return None
-    weight = DEFENSIVE_WEIGHT + DEFENCE_PER_NAT * np.fmin(best.variance, 1) ** 0.5
-    return best.terms._replace(components=defended(best.terms.components, weight))
+    return best.terms._replace(components=defended(best.terms.components))
 
 
 def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
@@ -76,7 +72,7 @@ def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
     sample, ndim = cluster.sample, held_out.u.shape[1]
     few, normal = sample.thinned(ENOUGH_POINTS), Components(np.ones(1), np.zeros((1, ndim)), np.eye(ndim)[None])
     found = []
-    for transport in candidate_transports(few.train.u, *cluster.bounds):
+    for transport in candidate_transports(few.train.u, *cluster.bounds, cluster.funnels):
         if (mapped := few.through(transport)).usable:
             found.append(scored(transport, single(mapped), held_out, TAIL_CHOICES))
     found = sorted(found, key=lambda each: each.misfit)[:1]
@@ -98,7 +94,7 @@ def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
     transport = best.terms.transport.pruned()
     found = [best._replace(terms=best.terms._replace(transport=transport))]
     if best.variance > GOOD_VARIANCE and (mapped := sample.through(transport)).usable:
-        mixture = grown(single(mapped), mapped, GROWTH_PASSES, most_components(ndim, MOST_MAPPED_COMPONENTS))
+        mixture = grown(single(mapped), mapped, GROWTH_PASSES, most_components(ndim, FEW_COMPONENTS))
         found.append(scored(transport, mixture, held_out, TAIL_CHOICES))
     return found
 
@@ -110,6 +106,7 @@ def with_maps(
     modes: Components,
     bounds: tuple[np.ndarray, np.ndarray],
     spread: Callable[..., list[Any]],
+    funnels: Sequence[Funnel] = (),
 ) -> list[Terms]:
     """The plain mixture, with each heavy cluster of components replaced by terms with a map where those fit better."""
     from scipy.sparse.csgraph import connected_components
@@ -120,7 +117,7 @@ def with_maps(
         responsibility @ responsibility.T > LEAST_OVERLAP * np.outer(sizes, sizes) ** 0.5
     )
     least = max(LEAST_CLUSTER_SHARE * len(owner), LEAST_DRAWS * sample.u.shape[1])
-    members = [label == k for k in np.argsort(-np.bincount(label[owner], minlength=count))[:MOST_MAPS]]
+    members = [label == k for k in np.argsort(-np.bincount(label[owner], minlength=count))]
     partitions = [[each for each in members if each[owner].sum() >= least and sample.take(each[owner]).usable]]
     # Narrow components can also split one curved mode, so the whole is tried too unless the search saw as many modes.
     if count > 1 and not 1 < len(partitions[0]) <= len(modes.weight):
@@ -128,7 +125,9 @@ def with_maps(
 
     # A defensive term, which comes last, is added again by `fit_cluster`.
     earlier = [_without_last(each) for each in previous if each.transport.stages]
-    tasks = [Cluster(sample.take(each[owner]), plain.take(each), earlier, bounds) for each in chain(*partitions)]
+    tasks = [
+        Cluster(sample.take(each[owner]), plain.take(each), earlier, bounds, funnels) for each in chain(*partitions)
+    ]
     fitted, candidates = iter(spread(fit_cluster, tasks)), []
     for partition in partitions:
         terms, left = [], np.ones(len(label), bool)

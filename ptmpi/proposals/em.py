@@ -4,15 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptmpi.proposals.limits import CACHED_VALUES, ITERATIONS, least_draws
 from ptmpi.proposals.mixture import Components, DenseMixture
 
-# Long tables are taken in pieces that stay in the processor's cache.
-CHUNK_VALUES = 2**16
 # A point has no say in a component that is less responsible for it than this, which saves most of the work.
 LEAST_RESPONSIBILITY = 0.02
-# A component may split if it has this many draws for each parameter.
-DRAWS_TO_SPLIT = 8
-ITERATIONS_AFTER_SPLIT = 5
 
 
 class Draws(NamedTuple):
@@ -31,7 +27,7 @@ def expect(components: Components, z: np.ndarray, dof: float | None = None) -> t
     """Each point's log density, and the responsibilities as (component, point)."""
     mixture = DenseMixture.of([components], dof or working_dof(z.shape[1]))
     density, responsibility = np.empty(len(z)), np.empty((len(components.weight), len(z)))
-    size = max(64, CHUNK_VALUES // components.mean.size)
+    size = max(64, CACHED_VALUES // components.mean.size)
     for start in range(0, len(z), size):
         chunk = slice(start, start + size)
         responsibility[:, chunk] = mixture.log_terms(mixture.distances(z[None, chunk]))[0].T
@@ -109,7 +105,7 @@ def grow(components: Components, train: Draws, held_out: np.ndarray, most: int, 
     responsibility = expect(components, train.z)[1]
     owner = responsibility.argmax(axis=0)
     sizes = np.bincount(owner, minlength=count)
-    parents = np.flatnonzero(sizes >= DRAWS_TO_SPLIT * (ndim + 2))
+    parents = np.flatnonzero(sizes >= least_draws(ndim))
     if count >= most or not len(parents):
         return None
     second = responsibility[parents]
@@ -119,7 +115,7 @@ def grow(components: Components, train: Draws, held_out: np.ndarray, most: int, 
         )
     responsibility[parents] -= second
     anchors = components.joined(components.take(parents))
-    children = refine(maximise(anchors, train, np.vstack([responsibility, second])), train, ITERATIONS_AFTER_SPLIT)
+    children = refine(maximise(anchors, train, np.vstack([responsibility, second])), train, ITERATIONS)
 
     before, held_responsibility = expect(components, held_out)
     gain = held_responsibility[parents] @ (expect(children, held_out)[0] - before)

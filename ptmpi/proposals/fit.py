@@ -1,20 +1,19 @@
 """The cold chain's proposal, from weighted points: a mixture, maps for its clusters, and terms where it is thin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ptmpi.proposals.archive import FOLDS, Weighted, flattened, resample
-from ptmpi.proposals.clusters import LEAST_CLUSTER_SHARE, MOST_MAPPED_COMPONENTS, MOST_MAPS, with_maps
-from ptmpi.proposals.density import Fit, Terms, log_density_of
+from ptmpi.proposals.archive import Weighted, clipped, flattened, resample
+from ptmpi.proposals.assessment import UNREACHED
+from ptmpi.proposals.clusters import LEAST_CLUSTER_SHARE, with_maps
+from ptmpi.proposals.density import Fit, Terms, log_density_of, log_terms_of
 from ptmpi.proposals.fitting import (
     DEFENSIVE_WEIGHT,
-    ENOUGH_POINTS,
     GROWTH_PASSES,
     IDENTITY,
-    LEAST_DRAWS,
     THIN,
     Sample,
     defended,
@@ -23,46 +22,51 @@ from ptmpi.proposals.fitting import (
     heavy_dof,
     is_sound,
     lacking,
-    most_components,
     single,
     unrolled,
+)
+from ptmpi.proposals.limits import (
+    ENOUGH_POINTS,
+    FEW_COMPONENTS,
+    FOLDS,
+    ITERATIONS,
+    LEAST_DRAWS,
+    MOST_DRAWS,
+    least_draws,
+    most_components,
 )
 from ptmpi.proposals.mixture import Components
 from ptmpi.proposals.ridges.fit import networks_of
 from ptmpi.proposals.transport import Transport
+from ptmpi.search.funnels import Funnel
 from ptmpi.transforms import Reparameterisation
-
-# A fit uses at most this many draws. More would cost time and gain little.
-MOST_DRAWS = 20_000
-# The most weight that goes to the places where the fit is thin, and to modes for which there are no draws.
-MOST_THIN_WEIGHT, UNSEEN_WEIGHT = 0.25, 0.02
 
 
 def refitted(
     fit: Fit,
     weighted: Weighted,
-    power: float,
     modes: Components,
+    funnels: Sequence[Funnel],
     space: Reparameterisation,
     spread: Callable[..., list[Any]],
     rng: np.random.Generator,
 ) -> Fit:
-    """From the weights raised to `power`. Draws that do not span the space leave the proposal as it was."""
+    """Draws that do not span the space leave the proposal as it was."""
     if networks_of(fit):
         # They were fitted to many more points than the archive holds.
         return _safeguarded(fit, weighted, modes, space, rng) or fit
     points, ndim = weighted.points, modes.mean.shape[1]
-    rows = resample(flattened(power * weighted.log_weight, LEAST_DRAWS * (ndim + FOLDS)), points.fold, MOST_DRAWS, rng)
+    rows = resample(flattened(clipped(weighted.log_weight), least_draws(ndim)), points.fold, MOST_DRAWS, rng)
     cut = space.quiet_cut(points.x[rows], fit.cut)
     sample = _sample(weighted, cut, space).take(rows)
     modes, previous = unrolled(modes, cut, space), unrolled(fit.plain, cut, space)
     # Where maps have won, the plain mixture need only tell the clusters apart, and stops growing.
     unmapped = sum(each.weight for each in fit.terms[:-1] if not each.transport.stages)
-    passes = GROWTH_PASSES // 2 * (unmapped > LEAST_CLUSTER_SHARE or len(previous.weight) < MOST_MAPS)
+    passes = GROWTH_PASSES // 2 * (unmapped > LEAST_CLUSTER_SHARE or len(previous.weight) < FEW_COMPONENTS // 2)
     with suppress(np.linalg.LinAlgError):
         if sample.usable:
             plain = fit_mixture(sample, previous, modes, passes, most_components(ndim))
-            bare = with_maps(sample, plain, fit.bare, modes, space.bounds(cut), spread)
+            bare = with_maps(sample, plain, fit.bare, modes, space.bounds(cut), spread, funnels)
             return _safeguarded(Fit(bare, cut, plain, tuple(bare)), weighted, modes, space, rng) or fit
     return fit
 
@@ -100,7 +104,9 @@ def with_safeguards(
     unseen = lacking(modes, terms)
     if len(unseen.weight):
         weight = np.sqrt(unseen.weight)
-        heavy = heavy.joined(unseen._replace(weight=weight * UNSEEN_WEIGHT / max(weight.sum(), DEFENSIVE_WEIGHT**0.5)))
+        heavy = heavy.joined(
+            unseen._replace(weight=weight * DEFENSIVE_WEIGHT / max(weight.sum(), DEFENSIVE_WEIGHT**0.5))
+        )
 
     by_terms = np.array([np.log(each.weight) + log_density_of([each], points.u) for each in terms])
     log_ratio, weight = points.log_target - np.logaddexp.reduce(by_terms), np.exp(log_weight)
@@ -108,12 +114,12 @@ def with_safeguards(
     thin = log_ratio > log_ratio[order[np.searchsorted(weight[order].cumsum(), 0.5)]] + THIN
     # The weight that minimises E[p/q] goes as the square root of the mass, since a rough fit wastes much of it.
     mass, owner = weight[thin].sum(), by_terms.argmax(axis=0)
-    share, terms = min(np.sqrt(mass) / 2, MOST_THIN_WEIGHT), list(terms)
+    share, terms = np.sqrt(mass) / 2, list(terms)
     for number, each in enumerate(terms):
         # A thin place is fitted behind the map that it is nearest to, where a ridge is straight.
         rows = np.flatnonzero(thin & (owner == number))
         if weight[rows].sum() > 0 and (added := _fitted_to(points.take(rows), log_weight[rows], each.transport, rng)):
-            added = added._replace(weight=added.weight * share / (1 - share) * weight[rows].sum() / mass)
+            added = added._replace(weight=added.weight * share * weight[rows].sum() / mass)
             if each.transport.stages:
                 terms[number] = each._replace(components=each.components.joined(added))
             else:
@@ -121,7 +127,29 @@ def with_safeguards(
     # Each set of terms adds to the work of a scan, so a light plain one joins the heavy-tailed terms.
     if len(terms) > 1 and not terms[-1].transport.stages and terms[-1].weight < LEAST_CLUSTER_SHARE:
         terms, heavy = terms[:-1], heavy.joined(terms[-1].components)
-    return [*terms, Terms(IDENTITY, heavy, heavy_dof(ndim))]
+    return reweighted([*terms, Terms(IDENTITY, heavy, heavy_dof(ndim))], points, log_weight, rng)
+
+
+def reweighted(terms: list[Terms], points: Sample, log_weight: np.ndarray, rng: np.random.Generator) -> list[Terms]:
+    """With the weights that minimise E_p[p/q], which is about the correlation time (He & Owen 2014).
+
+    A step takes each weight a to √(a E_p[r p/q]), where r is its term's responsibility. That is the minimum itself if
+    terms do not overlap. Terms that fit their part badly gain. No term loses its `DEFENSIVE_WEIGHT`.
+    """
+    draws = points.take(resample(flattened(log_weight, least_draws(points.u.shape[1])), points.fold, MOST_DRAWS, rng))
+    values = draws.values()
+    first = np.concatenate([each.components.weight for each in terms])
+    weight = first = first / first.sum()
+    log_terms = log_terms_of(terms, values.u)
+    top = log_terms.max(axis=1)
+    densities = np.exp(log_terms - top[:, None]) / np.maximum(first, 1e-300)
+    for _ in range(ITERATIONS):
+        total = densities @ weight
+        ratio = np.exp(np.minimum(values.log_target - top - np.log(total), np.log(UNREACHED)))
+        weight = weight * np.sqrt((values.weight * ratio / total) @ densities)
+        weight = np.fmax(weight / weight.sum(), np.minimum(first, DEFENSIVE_WEIGHT))
+    edges = np.cumsum([len(each.components.weight) for each in terms])[:-1]
+    return [each.weighted(part) for each, part in zip(terms, np.split(weight, edges), strict=True)]
 
 
 def _fitted_to(
@@ -130,7 +158,8 @@ def _fitted_to(
     ndim = points.u.shape[1]
     if len(points.u) < LEAST_DRAWS * FOLDS:
         return None
-    rows = resample(flattened(log_weight, LEAST_DRAWS * (ndim + FOLDS)), points.fold, ENOUGH_POINTS, rng)
+    # Square roots of the weights give the warmer chains' draws a say, and those are common where the fit is thin.
+    rows = resample(flattened(clipped(log_weight) / 2, least_draws(ndim)), points.fold, ENOUGH_POINTS, rng)
     sample = points.take(rows).through(transport)
-    most = most_components(ndim, MOST_MAPPED_COMPONENTS)
+    most = most_components(ndim, FEW_COMPONENTS)
     return grown(single(sample), sample, GROWTH_PASSES, most) if sample.usable else None

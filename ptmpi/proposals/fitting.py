@@ -6,26 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ptmpi.proposals import em
-from ptmpi.proposals.archive import FOLDS
 from ptmpi.proposals.density import Terms, log_density_of
 from ptmpi.proposals.em import Draws
 from ptmpi.proposals.least_squares import Values, misfit
+from ptmpi.proposals.limits import ENOUGH_POINTS, FEW_COMPONENTS, FOLDS, LEAST_GAIN
 from ptmpi.proposals.mixture import Components, DenseMixture
 from ptmpi.proposals.transport import Transport
 from ptmpi.transforms import Reparameterisation
 
-# Degrees of freedom. Heavier tails are safer, and are bought at up to `TAIL_PRICE` nats.
-TAIL_CHOICES, TAIL_PRICE = (4, 6, 10, 16, 30, 60, 150, 400), 0.01
-# What a further component or a map must gain, in nats a draw, since each slows every scan.
-LEAST_GAIN = 0.01
-# Limits on the work of a fit and of a scan: components, and the values in their matrices.
-MOST_COMPONENTS, MOST_MIXTURE_VALUES = 64, 40_000
-# These many points are enough to fit a map, or to score a fit.
-ENOUGH_POINTS = 4000
-# Fewer draws than this for each parameter cannot show a shape.
-LEAST_DRAWS = 10
-# A mixture that starts as one component may double this many times.
-GROWTH_PASSES = 4
+# Degrees of freedom, from heavy tails to nearly normal ones.
+TAIL_CHOICES = 4, 6, 10, 16, 30, 60, 150, 400
+# A mixture that starts as one component may double until it has `FEW_COMPONENTS`.
+GROWTH_PASSES = round(np.log2(FEW_COMPONENTS))
 # A fit is thin where the posterior exceeds it by this many nats more than it typically does.
 THIN = 1.5
 # The weight of a term that spans all the others.
@@ -87,7 +79,7 @@ def scored(transport: Transport, components: Components, held_out: Sample, dofs:
     ratios = [log_target - mixture.with_tails(dof).log_density_at(distances / narrowing(dof) ** 2)[0] for dof in dofs]
     ratios = [ratio + z.shape[1] * np.log(narrowing(dof)) for ratio, dof in zip(ratios, dofs, strict=True)]
     scores = np.array([misfit(ratio, weight) for ratio in ratios])
-    best = int(np.argmax(scores <= scores.min() + TAIL_PRICE))
+    best = int(np.argmax(scores <= scores.min() + LEAST_GAIN))
     components = Components(components.weight, components.mean, components.root * narrowing(dofs[best]))
     return Scored(
         scores.min(), float(np.min(np.var(ratios, axis=1))), Terms(transport, components, dofs[best]).weighted(1)
@@ -97,10 +89,6 @@ def scored(transport: Transport, components: Components, held_out: Sample, dofs:
 def narrowing(dof: float) -> float:
     """Student-t tails widen a component. About half of that is taken back."""
     return np.sqrt(1 - 1 / dof)
-
-
-def most_components(ndim: int, most: int = MOST_COMPONENTS) -> int:
-    return min(most, 1 + MOST_MIXTURE_VALUES // ndim**2)
 
 
 def single(sample: Sample) -> Components:
@@ -156,14 +144,14 @@ def heavy_dof(ndim: int) -> float:
     return 4.0 + ndim // 2
 
 
-def defended(components: Components, share: float = DEFENSIVE_WEIGHT) -> Components:
+def defended(components: Components) -> Components:
     """With one more component that spans all the others and reaches beyond them (Hesterberg 1995)."""
     weight, mean, root = components
     weight, ndim = weight / weight.sum(), mean.shape[1]
     centre = weight @ mean
     rows = np.concatenate([root, (mean - centre)[:, None]], axis=1) * np.sqrt(weight)[:, None, None]
     wide = np.linalg.qr(rows.reshape(-1, ndim), mode="r") * (1 + 2 / np.sqrt(ndim))
-    return Components(weight, mean, root).joined(Components(np.array([share]), centre[None], wide[None]))
+    return Components(weight, mean, root).joined(Components(np.array([DEFENSIVE_WEIGHT]), centre[None], wide[None]))
 
 
 def is_sound(terms: Sequence[Terms]) -> bool:

@@ -6,33 +6,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptmpi.core.parts import Setup
-from ptmpi.proposals.archive import FOLDS, ChainDraws, flattened, resample
+from ptmpi.proposals.archive import ChainDraws, flattened, resample
 from ptmpi.proposals.density import Density, Fit, Part, Terms
 from ptmpi.proposals.em import working_dof
 from ptmpi.proposals.fitting import (
     IDENTITY,
-    LEAST_DRAWS,
     Sample,
     defended,
     fit_mixture,
     grown,
     is_sound,
-    most_components,
     scored,
     single,
     unrolled,
 )
+from ptmpi.proposals.limits import FEW_COMPONENTS, MOST_HOT_DRAWS, least_draws, most_components
 from ptmpi.proposals.margins import Margins, fit_margins
 from ptmpi.proposals.mixture import Components, DenseMixture
 from ptmpi.proposals.transport import Transport, stacked_margins
 from ptmpi.search.modes import Modes
 from ptmpi.transforms import Reparameterisation
 
-# A hot chain need only keep pace with the swaps, so its fit gets fewer components and draws than the cold chain's,
-# and each component must gain more.
-MOST_COMPONENTS, MOST_DRAWS, LEAST_GAIN = 16, 2000, 0.08
-# With more parameters, so few draws never support a further component, and trying is costly.
-MOST_PARAMETERS_FOR_GROWTH = 32
+# A hot chain need only keep pace with the swaps, so a further component must gain this many nats a draw.
+LEAST_HOT_GAIN = 0.08
 
 
 class _Task(NamedTuple):
@@ -53,8 +49,8 @@ def refitted(fits: list[Fit], modes: Modes, chains: ChainDraws, setup: Setup, sp
     """From each chain's earlier fit. The first and last chains' entries only keep the arrays whole."""
     points, tasks, betas, rng = chains.points, [], setup.betas[1:-1], setup.random.independent("hot fits")
     for beta, log_weight, fit in zip(betas, chains.log_weights(betas), fits[1:-1], strict=True):
-        weight = flattened(log_weight, LEAST_DRAWS * (setup.model.ndim + FOLDS))
-        draws = points.take(resample(weight, points.fold, MOST_DRAWS, rng, copies=1))
+        weight = flattened(log_weight, least_draws(setup.model.ndim))
+        draws = points.take(resample(weight, points.fold, MOST_HOT_DRAWS, rng, copies=1))
         cut = space.quiet_cut(draws.x, fit.cut)
         u, log_jacobian = space.forward(draws.x, cut)
         sample = Sample(u, beta * draws.log_likelihood + draws.log_prior - log_jacobian, draws.fold)
@@ -73,7 +69,7 @@ def stacked(fits: list[Fit]) -> Density:
 
 
 def _tempered(modes: Modes, beta: float, cut: np.ndarray, space: Reparameterisation) -> Components:
-    return unrolled(modes.tempered(beta, most_components(len(modes.prior_centre), MOST_COMPONENTS)), cut, space)
+    return unrolled(modes.tempered(beta, most_components(len(modes.prior_centre), FEW_COMPONENTS)), cut, space)
 
 
 def _unfitted(components: Components, cut: np.ndarray) -> Fit:
@@ -83,15 +79,16 @@ def _unfitted(components: Components, cut: np.ndarray) -> Fit:
 def _fit_chain(_: Any, task: _Task) -> Fit:
     """A plain mixture, or one behind a map of the margins if that fits better."""
     sample, ndim = task.sample, task.sample.u.shape[1]
-    most, dof = most_components(ndim, MOST_COMPONENTS), [working_dof(ndim)]
-    passes = int(ndim <= MOST_PARAMETERS_FOR_GROWTH)
+    most, dof = most_components(ndim, FEW_COMPONENTS), [working_dof(ndim)]
+    # Fewer draws than a further covariance has entries never support one, and trying is costly.
+    passes = int(ndim**2 <= len(sample.u))
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         if sample.usable:
-            plain = fit_mixture(sample, task.previous, task.modes, passes, most, LEAST_GAIN)
+            plain = fit_mixture(sample, task.previous, task.modes, passes, most, LEAST_HOT_GAIN)
             best = scored(IDENTITY, plain, sample.held_out, dof)
             margins = fit_margins(sample.train.u, *task.bounds)
             if margins.mapped.any() and (mapped := sample.through(Transport(margins))).usable:
-                mixture = grown(single(mapped), mapped, passes, most, LEAST_GAIN)
+                mixture = grown(single(mapped), mapped, passes, most, LEAST_HOT_GAIN)
                 rival = scored(Transport(margins), mixture, sample.held_out, dof)
                 best = rival if rival.misfit < best.misfit else best
             if is_sound([best.terms, Terms(IDENTITY, plain, dof[0])]):

@@ -4,17 +4,18 @@ It minimises the variance of log p - log q, where q is the standard normal law c
 of this fit shrinks with that variance, so near a good fit it needs far fewer points than maximum likelihood does.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ptmpi.proposals.limits import LEAST_GAIN
 from ptmpi.proposals.margins import Margins
 from ptmpi.proposals.transport import Transport
 from ptmpi.proposals.triangular import MOST_LOG_SCALE
 
-MOST_ITERATIONS = 60
 # The fit ends when this many iterations have not improved the held-out score by `LEAST_GAIN` nats.
-PATIENCE, LEAST_GAIN = 6, 0.002
+PATIENCE = 10
 # The variance alone cannot see q spread over places that hold no points. So the mean counts too, with this weight.
 MEAN_WEIGHT = 0.05
 
@@ -68,9 +69,10 @@ def fitted_to_values(transport: Transport, train: Values, held_out: Values, adde
 
     tried: list[tuple[float, np.ndarray]] = []
     look(origin := np.zeros(coordinates.size))
-    minimize(objective, origin, jac=True, method="L-BFGS-B", callback=look, options={"maxiter": MOST_ITERATIONS})
+    minimize(objective, origin, jac=True, method="L-BFGS-B", callback=look)
     coefficients, (skew, log_power) = coordinates.expanded(min(tried, key=lambda trial: trial[0])[1])
-    return Transport(transport.margins, start.with_coefficients(coefficients), Margins.shaping(np.exp(log_power), skew))
+    residuals = Margins.shaping(np.exp(log_power), skew)
+    return replace(transport, triangular=start.with_coefficients(coefficients), residuals=residuals)
 
 
 class _Loss:
@@ -82,7 +84,7 @@ class _Loss:
 
     def __init__(self, transport: Transport, values: Values) -> None:
         assert transport.triangular is not None
-        v, log_jacobian = Transport(transport.margins).forward(values.u)
+        v, log_jacobian = transport.before_triangular.forward(values.u)
         self.s = transport.triangular.standardised(v)
         self.features, self.weight = transport.triangular.features(self.s), values.weight
         self.log_target = values.log_target - log_jacobian

@@ -5,23 +5,21 @@ Bounds are removed by `Unbounded`, and the shape by the sinh-arcsinh map (Jones 
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 
+from ptmpi.proposals.limits import LEAST_GAIN
 from ptmpi.transforms import LogJacobian, Unbounded
 
+# The shapes that are tried: from very heavy tails to light ones, and skewed either way.
 POWERS, SKEWS = (
     grid.ravel()
     for grid in np.meshgrid([0.15, 0.25, 0.4, 0.55, 0.7, 0.85, 1, 1.25], [-0.9, -0.5, -0.2, 0, 0.2, 0.5, 0.9])
 )
+# So many evenly spaced quantiles stand in for the draws.
 QUANTILES = 96
-# A coordinate is left alone, which keeps its linear relations, unless mapping it gains this many nats, and this many
-# over the number of draws, as chance would.
-LEAST_GAIN, CHANCE_GAIN = 0.015, 5
-# The nats that a power or a skew must gain over the plain shape.
-SHAPE_PRICE = 0.003
-# The share of a normal law that lies more than one standard deviation below its mean.
-BELOW_ONE_SD = 0.1587
+BELOW_ONE_SD = NormalDist().cdf(-1)
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def _sinh_arcsinh(y: np.ndarray, power: np.ndarray, skew: np.ndarray) -> tuple[n
 
 
 def fit_margins(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> Margins:
-    """By maximum likelihood over a grid of shapes, with evenly spaced quantiles standing in for the draws."""
+    """By maximum likelihood over a grid of shapes."""
     quantiles = np.sort(u, axis=0)[((np.arange(QUANTILES) + 0.5) / QUANTILES * len(u)).astype(int)]
     spread = quantiles.std(axis=0)
     boxed = np.minimum(quantiles[0] - low, high - quantiles[-1]) < spread / 2
@@ -134,10 +132,11 @@ def fit_margins(u: np.ndarray, low: np.ndarray, high: np.ndarray) -> Margins:
     y = (v[:, None] - centre) / scale
     square = np.sinh(POWERS[:, None] * np.arcsinh(y) - SKEWS[:, None]) ** 2
     fit = (np.log((1 + square) / (1 + y * y)) - square).mean(axis=0) / 2 + np.log(POWERS[:, None] / scale)
-    fit = np.fmax(fit, -np.inf) - SHAPE_PRICE * ((POWERS != 1) * 1.0 + (SKEWS != 0))[:, None]
+    fit = np.fmax(fit, -np.inf)
     best, columns = fit.argmax(axis=0), np.arange(u.shape[1])
     gain = fit[best, columns] - np.log(unbounded.derivatives(v)[0] * np.ones(v.shape)).mean(axis=0)
-    mapped = gain + np.log(spread) + 0.5 > LEAST_GAIN + CHANCE_GAIN / len(u)
+    # A coordinate that is left alone keeps its linear relations. Two shape parameters cost log(n) nats (Schwarz 1978).
+    mapped = gain + np.log(spread) + 0.5 > LEAST_GAIN + np.log(len(u)) / len(u)
     boxed &= mapped
     low, high = np.where(boxed, low, -np.inf), np.where(boxed, high, np.inf)
     chosen = mapped, low, high, centre[best, columns], scale[best, columns], POWERS[best], SKEWS[best]

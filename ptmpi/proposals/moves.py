@@ -23,9 +23,6 @@ INDEPENDENT, CRANK_NICOLSON, RANDOM_WALK, PAIRS, DIFFERENCE, RELABEL, FUNNEL, PR
 NAMES = ("independent", "Crank-Nicolson", "random walk", "pairs", "differential evolution", "relabel", "funnel")
 # Steps that must work however wrong the fit is have sizes from e to e^-4 times the tuned one, mostly near the top.
 LOG_SIZE_RANGE = 5
-# Shares of differential evolution's steps: a whole difference, which can carry a walker between modes; and a step
-# on the prior's scale, which can leave the span of the earlier draws.
-WHOLE_DIFFERENCES, PRIOR_STEPS = 0.2, 0.1
 # The best size of a step on a normal posterior in one dimension (Gelman, Roberts & Gilks 1996).
 BEST_STEP = 2.38
 
@@ -47,7 +44,6 @@ class Tuning:
     pairs: np.ndarray | None
     relabellings: np.ndarray
     funnels: list[Funnel]
-    prior_spread: np.ndarray
 
 
 class Step(NamedTuple):
@@ -204,7 +200,7 @@ def _pairs(group: _Group) -> Step:
 def _difference(group: _Group) -> Step:
     """Some parameters move by the difference of two earlier draws (ter Braak & Vrugt 2008). It needs no fit."""
     earlier, groups, ndim = group.tuning.earlier_draws[group.chains], group.groups, group.ndim
-    chance, order = group.uniform("choices", 5), group.uniform("subset", ndim)
+    chance, order = group.uniform("choices", 4), group.uniform("subset", ndim)
     chain, picks = np.arange(len(earlier))[:, None], (chance[..., :2] * earlier.shape[1]).astype(int)
     step = earlier[chain, picks[..., 0]] - earlier[chain, picks[..., 1]]
 
@@ -213,11 +209,7 @@ def _difference(group: _Group) -> Step:
     if len(groups):
         pick = (2 * len(groups) * chance[..., 3]).astype(int)
         moved = np.where((pick < len(groups))[..., None], groups[pick % len(groups)], moved)
-    kind, factor = chance[..., 4:], group.size_factor()[..., None] / np.e
-    step *= np.where(
-        kind < WHOLE_DIFFERENCES, 1, 2 * factor * BEST_STEP / np.sqrt(2 * moved.sum(axis=-1, keepdims=True))
-    )
-    step = np.where(kind > 1 - PRIOR_STEPS, group.noise() * factor**3 * group.tuning.prior_spread, step)
+    step *= group.size_factor()[..., None] * BEST_STEP / np.sqrt(2 * moved.sum(axis=-1, keepdims=True))
     return Step(group.x + step * moved)
 
 

@@ -9,8 +9,6 @@ from ptmpi.transforms import Reparameterisation
 
 # With fewer parameters than two pairs, the mixture does the same job better.
 LEAST_PARAMETERS = 4
-# Pairs are tried while the cold chain accepts fewer independent draws than this.
-FAIR_ACCEPTANCE = 0.5
 REMEMBERED_ROUNDS = 3
 # Taken from each round, for the cold chain and for a hot one: at most so many draws, and so many values.
 MOST_DRAWS, MOST_VALUES = (2000, 160), (2**18, 2**14)
@@ -18,8 +16,9 @@ MOST_DRAWS, MOST_VALUES = (2000, 160), (2**18, 2**14)
 NEIGHBOURLY = 0.17
 
 
-def may_help(acceptance: float, ndim: int) -> bool:
-    return ndim >= LEAST_PARAMETERS and acceptance < FAIR_ACCEPTANCE
+def may_help(ndim: int) -> bool:
+    """However often independent draws are accepted, since a fit that lacks whole modes has a high rate too."""
+    return ndim >= LEAST_PARAMETERS
 
 
 def remembered_draws(

@@ -11,9 +11,6 @@ from ptmpi.kernels.peaks import steps_from_modes
 from ptmpi.proposals.adaptation import ProposalLearner
 from ptmpi.tempering.starts import Start
 
-# A step from a mode is cut to this share where the whole of it falls off the peak.
-SHORT_STEP = 0.1
-
 
 @dataclass(eq=False)
 class ArchiveStart(Start):
@@ -43,6 +40,6 @@ class ArchiveStart(Start):
         return starts
 
     def _about_modes(self, setup: Setup, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """A draw from Laplace's approximation for each walker, and a point on the way to it from the mode."""
+        """A draw from Laplace's approximation for each walker, and the mode, in case that draw falls off the peak."""
         mean, step = steps_from_modes(self.adaptation.search, setup, layout, setup.random.independent("start steps"))
-        return mean + step, mean + SHORT_STEP * step
+        return mean + step, mean

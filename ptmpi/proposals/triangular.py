@@ -8,22 +8,25 @@ on draws; `least_squares.py` then fits them to the posterior's values.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
+
+from ptmpi.proposals.limits import ENOUGH_POINTS, LEAST_DRAWS, LEAST_GAIN
 
 # Features see coordinates clipped at this many standard deviations, so that the map is a mere shift far out.
 CLIP = 8.0
 # Against overflow.
 MOST_LOG_SCALE = 20.0
-# There are d² / 2 products of two coordinates. With more parameters than this, only squares are features.
-MOST_PARAMETERS_FOR_PRODUCTS = 20
+# Products of two coordinates are features only while the points suffice for all d² pairs. Above that, only squares are.
+MOST_PARAMETERS_FOR_PRODUCTS = isqrt(ENOUGH_POINTS // LEAST_DRAWS)
 # For each coordinate's shift, and for its log scale.
 MOST_FEATURES = 8
-# A feature must explain this share of the variance left: of a coordinate, and of the log of its squared residual,
-# which is mostly noise. It must also beat chance, which is this many times 1 / n in draws that repeat.
-LEAST_SHIFT_SHARE, LEAST_SCALE_SHARE, CHANCE = 0.03, 0.008, 40
-# A coordinate sets the scale of another if it is this well correlated with the log of the other's squared residual.
-SCALE_CORRELATION = 0.1
+# The share s of the variance left that a feature must explain to gain `LEAST_GAIN`. For a shift it gains s / 2 nats.
+# For a log scale it gains s π² / 8, since the log of a squared normal residual has the variance π² / 2.
+LEAST_SHIFT_SHARE, LEAST_SCALE_SHARE = 2 * LEAST_GAIN, 8 / np.pi**2 * LEAST_GAIN
+# A feature must also beat chance. The best of many explains this many times 1 / n of draws that repeat.
+CHANCE = 40
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,7 @@ def _sets_scales(standard: np.ndarray, whiten: np.ndarray) -> np.ndarray:
     strays = _log_square(standard @ (whiten @ whiten.T))
     correlation = standard.T @ strays / (len(strays) * strays.std(axis=0))
     np.fill_diagonal(correlation, 0)
-    linked = np.abs(correlation) > SCALE_CORRELATION
+    linked = correlation**2 > LEAST_SCALE_SHARE
     influence = (correlation**2 * linked).sum(axis=1)
     return (influence > influence.max() / 2) & (linked.sum(axis=1) >= 2)
 

@@ -36,7 +36,7 @@ MOST_PARAMETERS = 3000
 # For differential evolution, from each chain.
 EARLIER_DRAWS = 64
 # The least share of the scans for a move that applies: while its acceptance rate is being measured, and afterwards.
-TRIAL_SHARE, LEAST_SHARE = 0.06, 0.015
+TRIAL_SHARE, LEAST_SHARE = 0.06, 0.01
 # Steps are sized for this acceptance rate, which a move is taken to have until it is measured.
 STEP_ACCEPTANCE = 0.3
 # Larger Crank-Nicolson steps, or shares of the pairs, would be all but independent draws.
@@ -73,7 +73,7 @@ class MoveTuner(Tuner):
         self.state = Fits(np.full((chains, len(NAMES)), STEP_ACCEPTANCE))
         if adaptation.is_dense:
             self.state.hot = laplace_fits(adaptation.search.modes, setup.betas, self.moves.space)
-        sizes = np.minimum([2 / np.sqrt(ndim), 2 / np.sqrt(ndim), 4 / ndim], LARGEST_STEP)
+        sizes = np.minimum([BEST_STEP / np.sqrt(ndim), BEST_STEP / np.sqrt(ndim), 4 / ndim], LARGEST_STEP)
         self._install(setup, np.tile(sizes, (chains, 1)), np.tile(setup.prior_draws[:EARLIER_DRAWS], (chains, 1, 1)))
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
@@ -82,18 +82,19 @@ class MoveTuner(Tuner):
         old, rng = nearest_chains(setup.betas, report.betas[:-1]), setup.random.independent("moves")
         measured = np.array([report.acceptance[name] for name in NAMES]).T[old]
         state.rates = np.where(np.isnan(measured), state.rates[old], measured)
+        state.rates[0, INDEPENDENT] = max(state.rates[0, INDEPENDENT], adaptation.least_acceptance)
         if adaptation.is_dense:
             chains = adaptation.state.archive.chains
             assert chains is not None
             state.hot = refitted([state.hot[chain] for chain in old], adaptation.search.modes, chains, setup, space)
 
-        factor = np.nan_to_num(measured[:, CRANK_NICOLSON : PAIRS + 1] / STEP_ACCEPTANCE, nan=1).clip(1 / 3, 2)
+        factor = np.nan_to_num(measured[:, CRANK_NICOLSON : PAIRS + 1] / STEP_ACCEPTANCE, nan=1).clip(1 / 2, 2)
         # The pairs move redraws one pair at the least, so a far smaller share would only be slow to recover.
         limits = [0, 0, 1 / setup.model.ndim], [LARGEST_STEP, BEST_STEP, LARGEST_STEP]
-        sizes = np.clip(self.moves.state.sizes[old] * factor ** [0.7, 0.7, 1.3], *limits)
+        sizes = np.clip(self.moves.state.sizes[old] * factor, *limits)
         earlier = np.array([some_draws(report, chain, EARLIER_DRAWS, rng) for chain in old])
         # Choosing the pairs takes a d by d matrix.
-        if pairs.may_help(state.rates[0, INDEPENDENT], setup.model.ndim) and not is_limited(setup.model):
+        if pairs.may_help(setup.model.ndim) and not is_limited(setup.model):
             draws = pairs.remembered_draws(report, state.pair_draws, space, rng)
             state.pair_draws = [draws[chain] for chain in old]
             self._install(setup, sizes, earlier, *pairs.fit_pairs(draws, report.swap_probability, old, space))
@@ -123,9 +124,7 @@ class MoveTuner(Tuner):
         else:
             densities, cold = stacked(self.state.hot), Density.of(learned.fit.terms, learned.fit.cut)
         orders, funnels = relabellings(search.symmetries, rng), list(search.funnels)
-        tuning = Tuning(
-            densities, cold, np.empty(0), sizes, earlier, histograms, pairs, orders, funnels, setup.prior_spread
-        )
+        tuning = Tuning(densities, cold, np.empty(0), sizes, earlier, histograms, pairs, orders, funnels)
         tuning.shares = self._shares(tuning, TRIAL_SHARE)
         self.moves.state = tuning
 
@@ -134,7 +133,7 @@ class MoveTuner(Tuner):
 
         That is its acceptance rate times its mean squared jump, as a share of an independent draw's.
         """
-        rates, (step, _, redrawn), ndim = self.state.rates, tuning.sizes.T, len(tuning.prior_spread)
+        rates, (step, _, redrawn), ndim = self.state.rates, tuning.sizes.T, self.moves.model.ndim
         jump = np.zeros(rates.shape)
         # A low rate also means walkers that stick for long.
         jump[:, INDEPENDENT] = np.sqrt(rates[:, INDEPENDENT])
@@ -150,6 +149,6 @@ class MoveTuner(Tuner):
         claims = ((rates * jump) ** 3 + 1e-300) * applies
         floor = np.tile(least * applies, (len(rates), 1))
         floor[:, INDEPENDENT] = TRIAL_SHARE
-        floor[:, FUNNEL] += applies[FUNNEL] * FUNNEL_SHARE * np.minimum(rates[:, FUNNEL] / TRIAL_SHARE, 1)
+        floor[:, FUNNEL] += applies[FUNNEL] * FUNNEL_SHARE * np.minimum(rates[:, FUNNEL] / STEP_ACCEPTANCE, 1) ** 3
         shares = floor + (1 - floor.sum(axis=1, keepdims=True)) * claims / claims.sum(axis=1, keepdims=True)
         return np.array([shares[0], shares[1:].mean(axis=0)])

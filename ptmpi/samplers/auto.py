@@ -17,16 +17,14 @@ from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.components import for_components
 from ptmpi.samplers.registry import SamplerOptions, named
 from ptmpi.search import ModeSearch
-from ptmpi.tempering.effort import Effort
+from ptmpi.tempering.effort import ROUND_TIMES, Effort
 from ptmpi.tempering.forecast import Forecast
 from ptmpi.tempering.reviewer import Reviewer
 from ptmpi.tempering.spacing import PriorLadder
 from ptmpi.validation import Count
 
-# In scans. Rounds need only space the ladder and test the fit, unless importance sampling fails.
-FIRST_ROUND, ROUND_GROWTH = 8, 1.4
-# Of warm-up's scans. It makes the last stretch one or two correlation times long, for added walkers to part.
-FROZEN_SHARE = 0.06
+# Each round is this many times as long as the last. The first would just do for independent draws.
+ROUND_GROWTH = 1.4
 # Rows of twice the replicas are quicker, but only a run this long on a ladder this short gives each scans enough.
 LONG_RUN, FEW_PARAMETERS = 500_000, 16
 
@@ -61,7 +59,7 @@ def auto(options: AutoOptions) -> Sampler:
         start=ArchiveStart(adaptation),
         search=adaptation,
         tuners=(effort, Reviewer(effort, adaptation), MoveTuner(moves, adaptation), *ridges),
-        schedule=Schedule(FIRST_ROUND, ROUND_GROWTH, 0, 0, frozen_share=FROZEN_SHARE),
+        schedule=Schedule(ROUND_TIMES, ROUND_GROWTH, 0, 0),
         adjustments=(partial(with_trajectories, search, moves), for_components),
         default_replicas=_replicas,
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from math import sqrt
 
+from ptmpi.analysis.evidence.proposals import WEIGHTY_SHARE
 from ptmpi.core.parts import Review, RoundReport, Setup, Tuner
 from ptmpi.proposals.adaptation import ProposalLearner, calls_to_goal
 from ptmpi.proposals.assessment import traps_a_walker
@@ -10,8 +11,6 @@ from ptmpi.proposals.density import Fit
 from ptmpi.storage.search_record import POOR_ACCEPTANCE
 from ptmpi.tempering.effort import Effort
 
-# Draws are set aside if their proposal turns out not to reach this much more of the posterior than was known.
-WEIGHTY_SHARE = 0.005
 # Sampling has broken warm-up's promise if its correlation time is this many times as long.
 SLOWER = 2.5
 # Of one part of a run beside another: what is too little to be worth keeping, or worth tuning for.
@@ -77,7 +76,8 @@ class Reviewer(Tuner):
         )
         if is_trapped:
             adaptation.take_in_draws(report)
-            adaptation.weigh_again()
+            # A long run nearly always has a walker in some light place. One more scan's calls tell if it is that.
+            adaptation.weigh_again(granted_calls=report.layout.walkers)
             while adaptation.busy:
                 adaptation.advance(setup)
         elif adaptation.state.discoveries == state.discoveries:
@@ -91,7 +91,7 @@ class Reviewer(Tuner):
         if was_missed:
             return Review.SET_ASIDE
         state.discoveries, progress.weighty_finds = adaptation.state.discoveries, adaptation.state.weighty_finds
-        return Review.ADAPT if is_trapped else Review.GO_ON
+        return Review.ADAPT if is_trapped and setup.evaluations() < setup.goal.evaluations else Review.GO_ON
 
     def _answer_to_pace(self, report: RoundReport, setup: Setup) -> Review:
         """Learn again if mixing is slow and the goal is far, or if a larger goal deserves twice the learning."""

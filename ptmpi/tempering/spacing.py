@@ -7,20 +7,16 @@ import numpy as np
 
 from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.core.points import Points
-from ptmpi.estimators.bridge import log_normalisers
 from ptmpi.tempering.ladders import Ladder, LadderState
 
 # Neighbours refuse this share of their swaps. Round trips cost least at a half, and scarcely more at this.
 REJECTION = 0.62
+# A gap that nothing crosses asks for a further chain in every round.
 MOST_CHAINS = 400
-# The barrier of a normal posterior grows by this, times sqrt(d), for each factor of e in β.
-NORMAL_BARRIER = 0.4
 # The first round has at most this many chains, and one for each `CALLS_PER_FIRST_CHAIN` of the budget.
 MOST_FIRST_CHAINS, CALLS_PER_FIRST_CHAIN = 32, 3000
-# In each replica. They only test the fit.
-FIRST_COLD_WALKERS = 4
-# What one replica's estimate of a step in the log evidence may vary by, for a pair that always swaps.
-STEP_VARIANCE = 0.06
+# Cold walkers in each replica, while they only test the fit.
+TESTING_WALKERS = 4
 
 
 def chains_needed(barrier: float) -> float:
@@ -58,17 +54,6 @@ def respaced(
     return np.concatenate([[1], np.unique(inner[inner < 1])[::-1], [0]])
 
 
-def replicas_agree(report: RoundReport) -> bool:
-    """On the log evidence, as stepping stones give it. They do not while hot walkers still sink."""
-    if report.layout.replicas < 2:
-        return True
-    levels = report.history.log_likelihood[:, report.layout.ladder()]
-    by_replica = [log_normalisers(report.betas, each.T)[-1] for each in levels.transpose(2, 0, 1)]
-    # A step is the less certain the less its two chains overlap.
-    allowed = (STEP_VARIANCE / np.fmax(report.swap_probability, 0.05) ** 2).sum()
-    return bool(np.var(by_replica, ddof=1) < allowed)
-
-
 class Surveyed(Protocol):
     @property
     def survey(self) -> Points:
@@ -85,13 +70,14 @@ class PriorLadder(Ladder):
     def prepare(self, setup: Setup) -> None:
         grid, distance = _departure(self.search.survey.log_likelihood, 1.0)
         log_least = min(np.interp(REJECTION / 2, distance, grid), -1)
-        slope = NORMAL_BARRIER * np.sqrt(setup.model.ndim)
-        needed = min(chains_needed(REJECTION - slope * log_least), 10 * slope + 4, MOST_FIRST_CHAINS)
+        # The barrier of a normal posterior grows by this for each factor of e in β.
+        slope = np.sqrt(setup.model.ndim / (2 * np.pi))
+        needed = min(chains_needed(REJECTION - slope * log_least), MOST_FIRST_CHAINS)
         affordable = max(2, (setup.goal.evaluations - setup.evaluations()) / CALLS_PER_FIRST_CHAIN)
         chains = self.chains or int(min(needed, affordable))
         if affordable < needed and not self.chains:
             log_least = max(log_least, -(chains - 2) * REJECTION / slope)
-        self.state = LadderState(np.append(np.exp(np.linspace(0, log_least, chains - 1)), 0), FIRST_COLD_WALKERS)
+        self.state = LadderState(np.append(np.exp(np.linspace(0, log_least, chains - 1)), 0), TESTING_WALKERS)
 
     def respace(self, report: RoundReport, rejection: np.ndarray, affordable: float) -> None:
         """A ladder that the budget cannot carry keeps its coldest chains, which show the fit the posterior's tails."""

@@ -16,7 +16,7 @@ MAX_DRAWS = 2**21
 # A proposal has a blind spot if it fits most draws within this log ratio, yet cannot reach this share of them.
 GOOD_FIT = 2.0
 BLIND_SHARE = 5e-4
-# A blind spot of this share matters enough to wait until it has settled.
+# A blind spot of this share matters enough to wait until it has settled, or to set draws aside for it.
 WEIGHTY_SHARE = 5e-3
 
 
