@@ -7,6 +7,7 @@ import numpy as np
 from ptmpi.core.parts import RoundReport, ScanReport, Setup, Tuner
 from ptmpi.core.points import Points
 from ptmpi.kernels.base import Cycle
+from ptmpi.kernels.gradient_check import GradientCheck
 from ptmpi.kernels.hamiltonian import FEW_STEPS, Hamiltonian, length_of, shortness_of
 from ptmpi.kernels.hamiltonian_metric import MetricTuner
 from ptmpi.kernels.peaks import lie_in_several_modes
@@ -203,7 +204,7 @@ class DurationTuner(Tuner):
 def tuners_of(metric: MetricTuner, acceptance: float | None = None) -> tuple[Tuner, ...]:
     """In the order in which they must act."""
     kernel = metric.kernel
-    return metric, StepTuner(metric, acceptance), *[DurationTuner(kernel)] * (kernel.most_steps != 1)
+    return GradientCheck(), metric, StepTuner(metric, acceptance), *[DurationTuner(kernel)] * (kernel.most_steps != 1)
 
 
 @dataclass(eq=False)
