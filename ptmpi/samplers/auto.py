@@ -21,6 +21,7 @@ from ptmpi.tempering.effort import ROUND_TIMES, Effort
 from ptmpi.tempering.forecast import Forecast
 from ptmpi.tempering.reviewer import Reviewer
 from ptmpi.tempering.spacing import PriorLadder
+from ptmpi.tempering.swaps import EvenOddWithRests
 from ptmpi.validation import Count
 
 # Each round is this many times as long as the last. The first would just do for independent draws.
@@ -51,11 +52,13 @@ def auto(options: AutoOptions) -> Sampler:
     """A search for modes, a fitted proposal, many cold walkers, and a self-spacing ladder down to the prior."""
     search, moves = ModeSearch(local=options.search == "local"), FittedMoves(options.groups)
     adaptation, ladder = RidgeLearner(search), PriorLadder(search, options.chains)
-    effort, kernel = Effort(ladder, adaptation), MetropolisWithProjection(moves)
+    swaps, kernel = EvenOddWithRests(), MetropolisWithProjection(moves)
+    effort = Effort(ladder, swaps, adaptation)
     ridges = ProjectionTuner(kernel, adaptation), Forecast(adaptation)
     return Sampler(
         kernel,
         ladder,
+        swaps,
         start=ArchiveStart(adaptation),
         search=adaptation,
         tuners=(effort, Reviewer(effort, adaptation), MoveTuner(moves, adaptation), *ridges),

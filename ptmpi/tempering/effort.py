@@ -5,12 +5,14 @@ from math import sqrt
 
 import numpy as np
 
+from ptmpi.analysis.evidence.default import WATCHING_TRIPS
 from ptmpi.core.parts import RoundReport, Setup, Tuner
 from ptmpi.driver.stops import ESS_MARGIN, FIRST_CHECK_SCANS, STUCK_SCANS
 from ptmpi.proposals.adaptation import ProposalLearner, calls_to_goal
 from ptmpi.storage.search_record import POOR_ACCEPTANCE, SearchRecord
 from ptmpi.tempering.ladders import walkers_dividing
 from ptmpi.tempering.spacing import TESTING_WALKERS, PriorLadder, barrier_is_steady, chains_needed
+from ptmpi.tempering.swaps import EvenOddWithRests
 
 # It takes this many rounds to space the ladder, and to test the fit against chains that did not come from it.
 LEAST_ROUNDS = 3
@@ -32,7 +34,7 @@ MOST_LEARNING_WALKERS = 192
 MOST_COLD_WALKERS = 1500
 
 
-def _cold_walkers_for(hot_chains: int, hot_share: float) -> float:
+def _cold_walkers_for(hot_chains: float, hot_share: float) -> float:
     return hot_chains * (1 - hot_share) / hot_share
 
 
@@ -62,6 +64,7 @@ class Effort(Tuner):
     """Sizes the ladder and the cold chain, and says when warm-up may end."""
 
     ladder: PriorLadder
+    swaps: EvenOddWithRests
     adaptation: ProposalLearner
     state: WarmupState = field(init=False)
 
@@ -88,7 +91,8 @@ class Effort(Tuner):
         else:
             adaptation.state.calls += report.evaluations
             state.round_calls += report.evaluations
-        state.row_cost = report.row_cost
+        moving_rows = report.layout.cold_walkers + self.swaps.state.hot_rate * (report.layout.chains - 1)
+        state.row_cost = max(setup.replicas, report.evaluations / (report.scans * moving_rows))
         acceptance = float(np.nan_to_num(report.acceptance["independent"][0], nan=state.acceptance))
         state.acceptance = max(acceptance, adaptation.least_acceptance)
         state.rounds, state.round_trips = state.rounds + 1, state.round_trips + int(report.round_trips.sum())
@@ -111,12 +115,15 @@ class Effort(Tuner):
         state.settled |= report.scans > STUCK_SCANS and not any(rates[0] > 0 for rates in report.acceptance.values())
         if not setup.fixed_layout:
             self.ladder.state.cold_walkers = self._warmup_walkers(report, are_learning=not (by_batches or learned))
+        self._pace_hot_chains(report.scans, setup)
 
     def _warmup_walkers(self, report: RoundReport, are_learning: bool) -> int:
         """Cold walkers that only test the fit keep watch too, so a round gets that share of learning's calls."""
         replicas = report.layout.replicas
         if are_learning:
-            wanted = _cold_walkers_for(len(self.ladder.betas), WORKING_SHARE)
+            # Once hot chains can rest, fewer walkers get further from their starts for the same calls.
+            chains = len(self.ladder.betas)
+            wanted = max(chains, _cold_walkers_for(chains, WORKING_SHARE) * self.swaps.state.hot_rate)
         else:
             wanted = WATCHING_SHARE * self.adaptation.state.calls / (report.scans * replicas)
         # Trajectories make a walker costly, and gradients teach more than draws do.
@@ -124,24 +131,49 @@ class Effort(Tuner):
         return int(max(min(wanted, most), TESTING_WALKERS))
 
     def after_tuning(self, setup: Setup) -> None:
+        if not setup.fixed_layout:
+            self.ladder.state.cold_walkers = self._sampling_walkers(setup)
+        self._pace_hot_chains(self._planned_row_moves(setup) / self.ladder.cold_walkers, setup)
+
+    def _sampling_walkers(self, setup: Setup) -> int:
         """As many cold walkers as leave sampling its scans, and the hot chains their share."""
         state, draws, hot = self.state, setup.goal.draws, len(self.ladder.betas) - 1
-        if setup.fixed_layout:
-            return
-        # Swaps fill the places that the fit does not reach, and free the walkers that stick there.
-        share = WORKING_SHARE if self._needs_ladder(setup) or self.adaptation.lacks_places else WATCHING_SHARE
         scans = max(self._least_scans(), SCANS_PER_CHAIN * hot * self._rests_on_ladder(setup))
         # Many walkers on a short run would all lack the same slow tail, and no diagnostic would show it.
         for_tails = SAMPLING_TIMES * self.adaptation.state.tail_time if self.adaptation.state.batches else 0
-        affordable = (setup.goal.evaluations - setup.evaluations()) / (state.row_cost * max(scans, for_tails)) - hot
+        moving = hot * min(1, self._least_hot_moves(setup) / scans)
+        affordable = (setup.goal.evaluations - setup.evaluations()) / (state.row_cost * max(scans, for_tails)) - moving
         wanted = min(ESS_MARGIN * setup.goal.ess * state.time / setup.replicas, draws) / scans
         # Only for the sake of round trips may the hot chains have more than a working share.
-        least = hot if self._rests_on_ladder(setup) else _cold_walkers_for(hot, WORKING_SHARE)
-        most = min(_cold_walkers_for(max(hot, 8), share), MOST_COLD_WALKERS / setup.replicas)
+        least = moving if self._rests_on_ladder(setup) else _cold_walkers_for(moving, WORKING_SHARE)
+        most = min(_cold_walkers_for(max(hot, 8), self._hot_share(setup)), MOST_COLD_WALKERS / setup.replicas)
         walkers = max(1, int(min(max(affordable, least), wanted, most)))
-        if np.isfinite(draws):
-            walkers = walkers_dividing(draws, walkers)
-        self.ladder.state.cold_walkers = walkers
+        return walkers_dividing(draws, walkers) if np.isfinite(draws) else walkers
+
+    def _planned_row_moves(self, setup: Setup) -> float:
+        """In sampling."""
+        affordable = (setup.goal.evaluations - setup.evaluations()) / self.state.row_cost
+        return min(calls_to_goal(self.state.time, setup) / setup.replicas, affordable)
+
+    def _pace_hot_chains(self, scans: float, setup: Setup) -> None:
+        """For a stretch of about so many scans."""
+        within_share = self.ladder.cold_walkers / _cold_walkers_for(len(self.ladder.betas) - 1, self._hot_share(setup))
+        self.swaps.state.hot_rate = min(1.0, max(within_share, self._least_hot_moves(setup) / max(scans, 1)))
+
+    def _least_hot_moves(self, setup: Setup) -> float:
+        """Whatever their share. Twice a round trip's scans leave few replicas without one."""
+        return 2 * SCANS_PER_CHAIN * (len(self.ladder.betas) - 1 if self._rests_on_ladder(setup) else 1)
+
+    def _hot_share(self, setup: Setup) -> float:
+        if self._serves_modes(setup):
+            return WORKING_SHARE
+        if self.state.acceptance >= POOR_ACCEPTANCE:
+            # Swaps fill the places that the fit does not reach, and free the walkers that stick there.
+            return WORKING_SHARE if self.adaptation.lacks_places else WATCHING_SHARE
+        # If any independent draws are accepted, their evidence stands alone until the ladder has made many trips.
+        row_moves = WATCHING_TRIPS * SCANS_PER_CHAIN * (len(self.ladder.betas) - 1) ** 2
+        gives_evidence = not self.state.acceptance or row_moves < WORKING_SHARE * self._planned_row_moves(setup)
+        return WORKING_SHARE if gives_evidence else WATCHING_SHARE
 
     def ladder_falls_short(self, setup: Setup) -> bool:
         """Whether round trips are needed, and a budget that has been raised can now carry the chains for them."""
@@ -156,11 +188,14 @@ class Effort(Tuner):
         unweighed = state.acceptance < POOR_ACCEPTANCE and found and found.weighty_modes > 1
         return bool(asked or search.needs_ladder or state.chains_found_modes or unweighed)
 
-    def _needs_ladder(self, setup: Setup) -> bool:
-        """Whether hot chains have work beyond keeping watch: to give the evidence, or to go on with a rough search."""
+    def _serves_modes(self, setup: Setup) -> bool:
+        """Whether hot chains must weigh the modes, or go on with a rough search."""
         found = SearchRecord.read(self.adaptation.search.record())
-        is_unexplored = found is not None and bool(found.rough) and not found.complete
-        return self._rests_on_ladder(setup) or is_unexplored or self.state.acceptance < POOR_ACCEPTANCE
+        return self._rests_on_ladder(setup) or (found is not None and bool(found.rough) and not found.complete)
+
+    def _needs_ladder(self, setup: Setup) -> bool:
+        """Whether hot chains have work beyond keeping watch: for the modes, or to give the evidence."""
+        return self._serves_modes(setup) or self.state.acceptance < POOR_ACCEPTANCE
 
     def _least_scans(self) -> float:
         caution = 1 if self.adaptation.importance_sampling_works else CAUTION

@@ -1,12 +1,12 @@
 """Which chains move in a scan, which pairs try to swap, and the rule that decides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from ptmpi.core.layout import Layout
-from ptmpi.core.parts import Part
+from ptmpi.core.parts import Part, Setup
 from ptmpi.core.randomness import Randomness
 
 
@@ -52,6 +52,27 @@ class EvenOdd(SwapScheme):
     def plan(self, chains: int, random: Randomness) -> Turn:
         first = random.scan % 2
         return Turn(slice(first, chains - 1, 2), slice(first + 1, chains, 2))
+
+
+@dataclass
+class Pace:
+    # The share of the scans in which the hot chains move.
+    hot_rate: float = 1.0
+
+
+@dataclass(eq=False)
+class EvenOddWithRests(EvenOdd):
+    """The hot chains rest in some scans, to keep within their share of the calls. Swaps cost none, and go on."""
+
+    state: Pace = field(init=False, repr=False)
+
+    def prepare(self, setup: Setup) -> None:
+        self.state = Pace()
+
+    def plan(self, chains: int, random: Randomness) -> Turn:
+        # An irrational stride spreads the rests evenly, and is in step with none that chooses the moves.
+        turn, is_rest = super().plan(chains, random), random.scan * np.e % 1 >= self.state.hot_rate
+        return turn._replace(moving=np.arange(chains) == 0) if is_rest else turn
 
 
 @dataclass(eq=False)
