@@ -50,7 +50,7 @@ def rig():
 
 
 def test_every_move_keeps_exact_draws_exact():
-    assert rig().kernel.kernels[0].proposal.state.amplitudes == [Amplitude(1), Amplitude(0, 1.0), None]
+    assert rig().kernel.kernels[0].proposal.state.amplitudes == [Amplitude(1, phase=2), Amplitude(0, 1.0), None]
     turns = rig().turns(5)
     assert set(turns) == set(rig().kernel.moves)
     for move, scans in turns.items():
@@ -159,6 +159,14 @@ def test_a_fixed_count_and_one_slot_work():
         assert briefly(one_field(count=count), samplers.auto(search="local"), warmup=90).summary()
 
 
+def in_use(p):
+    return p["c"]["a"] * p["c"]["used"]
+
+
+def hidden_by_rounding(p):
+    return -1e12 * (p["b"] - 0.3) ** 2 - p["c"]["a"].sum(axis=1)
+
+
 FAULTS = {
     "cut it off": lambda: Components({"a": stats.norm()}, stats.poisson(3)),
     "discrete scipy": lambda: Components({"a": stats.norm()}, stats.uniform(0, 5)),
@@ -174,6 +182,14 @@ FAULTS = {
     "cannot add or remove": lambda: briefly(one_field(), "parallel"),
     "fixed number": lambda: briefly(one_field(), samplers.auto(surrogate="fitted")),
     "unused slots": lambda: briefly(one_field(lambda p: -p["c"]["a"].sum(axis=1), vectorized=True)),
+    "one more of them": lambda: briefly(one_field(lambda p: -in_use(p).mean(axis=1), vectorized=True)),
+    "not the arrays' width": lambda: briefly(one_field(lambda p: p["b"] * p["c"]["a"].shape[1], vectorized=True)),
+    "other values in them": lambda: briefly(one_field(lambda p: -p["c"]["a"].max(axis=1), vectorized=True)),
+    "any number of slots": lambda: briefly(one_field(lambda p: in_use(p) @ np.ones(4), vectorized=True)),
+    "another order": lambda: briefly(
+        one_field(lambda p: -in_use(p)[:, :8].sum(axis=1), stats.binom(12, 0.1), vectorized=True)
+    ),
+    "Leave out those": lambda: briefly(one_field(hidden_by_rounding, vectorized=True), warmup=400),
     "on the order": lambda: briefly(one_field(lambda p: -p["c"]["a"][:1].sum())),
     "needs other `parameters`": lambda: briefly(one_field(), samplers.auto(jumps=Jump(double_or_halve))),
     "dict with arrays": lambda: briefly(one_field(), samplers.auto(jumps=Jump(lambda *_: (1, 0), 9, "c"))),

@@ -23,28 +23,39 @@ LOG_SIZE_RANGE = -2.0, 1.0
 WALK_DECADES = 5
 # The two halves of a split differ by a Student-t variable, this many times as wide as the term that they lie in.
 SPLIT_DOF, SPLIT_WIDTH = 2.0, 3.0
+# The standard deviation of the log of the factor by which a cancelling pair is drawn apart.
+STRETCH = 0.5
 
 
 class Amplitude(NamedTuple):
     """A field that adds: two like components with amplitudes a and b have the effect of one with a + b.
 
     With a `base`, the field is the logarithm of the amplitude, and `base` is the natural log of its base.
+    `phase` is a periodic field in which half a turn changes the amplitude's sign.
     """
 
     field: int
     base: float = 0.0
+    phase: int | None = None
+
+    def is_signed(self, block: Block) -> bool:
+        return not self.base and block.prior.low[self.field] < 0 < block.prior.high[self.field]
+
+    def may_cancel(self, block: Block) -> bool:
+        return self.phase is not None or self.is_signed(block)
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        return np.exp(self.base * values[:, self.field]) if self.base else values[:, self.field]
+        return np.exp(self.base * values[..., self.field]) if self.base else values[..., self.field]
 
     def given(self, values: np.ndarray, amplitude: np.ndarray) -> np.ndarray:
         values = values.copy()
         values[:, self.field] = np.log(amplitude) / self.base if self.base else amplitude
         return values
 
-    def log_slope(self, amplitude: np.ndarray) -> np.ndarray | float:
-        """log |d amplitude / d field|."""
-        return np.log(self.base * amplitude) if self.base else 0.0
+    def log_jacobian(self, block: Block, values: np.ndarray) -> np.ndarray:
+        """From the fields to the amplitude and the other fields' coordinates."""
+        own = block.fields[self.field].forward(values[:, [self.field]])[1]
+        return block.forward(values)[1] - own + (np.log(self.base * self.of(values)) if self.base else 0.0)
 
 
 @dataclass
@@ -204,6 +215,12 @@ class _Halves:
         return constant - log_volume - (SPLIT_DOF + ndim) / 2 * np.log1p(squares / SPLIT_DOF)
 
 
+def _coordinates(block: Block, slots: Slots) -> np.ndarray:
+    every = np.full(slots.values.shape, np.nan)
+    every[slots.used] = block.forward(slots.values[slots.used])[0]
+    return every
+
+
 def split_or_merge(turn: Turn) -> Offer:
     """A component of amplitude a becomes two of amplitudes wa and (1 - w)a, whose weighted mean is where it was.
 
@@ -214,7 +231,7 @@ def split_or_merge(turn: Turn) -> Offer:
     assert amplitude is not None
     slots, rows = block.read(walkers.x, room=1), np.arange(len(walkers))
     direction, which, choice, share = walkers.random.uniform("choices", 4).T
-    signed = not amplitude.base and block.prior.low[amplitude.field] < 0 < block.prior.high[amplitude.field]
+    signed = amplitude.is_signed(block)
     share = (1 + np.tan(pi * (share - 0.5))) / 2 if signed else share
     splits = (direction < 0.5) & (slots.count > 0) & (slots.count < block.most)
     merges = (direction >= 0.5) & (slots.count > max(block.least, 1))
@@ -235,8 +252,7 @@ def split_or_merge(turn: Turn) -> Offer:
     first = displaced
 
     # All walkers now hold the two halves, and the split's ratio is found from those.
-    every = np.full(slots.values.shape, np.nan)
-    every[slots.used] = block.forward(slots.values[slots.used])[0]
+    every = _coordinates(block, slots)
     gaps = wrapped(every[rows, first, None] - every, block.period)
     nearness = np.where(slots.used, np.exp(_Halves(turn, every[rows, first], amplitude).log_density(gaps)), 0)
     nearness[rows, first] = 0
@@ -247,16 +263,62 @@ def split_or_merge(turn: Turn) -> Offer:
     share = sizes[0] / size
     merged = component(every[rows, second] + share[:, None] * gap, size)
 
-    def log_slope(values: np.ndarray) -> np.ndarray:
-        """From the fields to the amplitude and the other fields' coordinates."""
-        own = block.fields[amplitude.field].forward(values[:, [amplitude.field]])[1]
-        return block.forward(values)[1] - own + amplitude.log_slope(amplitude.of(values))
-
     log_ratio = np.log((slots.count - 1) * np.abs(size)) + _log_chance(nearness, second)
     log_ratio -= _Halves(turn, block.forward(merged)[0], amplitude).log_density(gap[:, None])[:, 0]
-    log_ratio += log_slope(merged) - log_slope(halves[0]) - log_slope(halves[1])
+    log_ratio += amplitude.log_jacobian(block, merged) - sum(amplitude.log_jacobian(block, half) for half in halves)
     log_ratio += np.log(pi / 2 * (1 + (2 * share - 1) ** 2)) if signed else 0
     possible = (splits | merges) & (signed | (share > 0) & (share < 1))
     slots.put(merges, first, merged)
     slots.remove(merges, second)
     return turn.offer(slots, np.where(splits, log_ratio, -log_ratio), possible)
+
+
+class _Partners:
+    """For one component of each walker, the others as partners that cancel it. Arrays are (walker, slot)."""
+
+    def __init__(self, turn: Turn, slots: Slots, first: np.ndarray, amplitude: Amplitude) -> None:
+        block, rows = turn.block, np.arange(len(first))
+        self.u, self.sizes = _coordinates(block, slots), amplitude.of(slots.values)
+        own, own_size = self.u[rows, first], self.sizes[rows, first, None]
+        self.gaps, self.signs = own[:, None] - self.u, np.ones(self.sizes.shape)
+        if amplitude.phase is not None:
+            # A partner of the same sign cancels from half a turn away.
+            self.signs = np.where(own_size * self.sizes > 0, -1.0, 1.0)
+            self.gaps[..., amplitude.phase] += (self.signs < 0) * block.period[amplitude.phase] / 2
+        wrapped(self.gaps, block.period)
+        nearness = np.exp(_Halves(turn, own, amplitude).log_density(self.gaps))
+        self.weights = np.fmax(-np.sign(own_size) * self.signs * self.sizes * nearness, 0)
+        self.weights[rows, first] = 0
+
+
+def stretch_pair(turn: Turn) -> Offer:
+    """Two components that nearly cancel are drawn apart by a factor λ, as their amplitudes S ± D become S ± D / λ.
+
+    To first order their effect depends only on S, and on D times their distance. So they lie on a long, curved ridge,
+    along which neither can move alone. The Jacobian is λ for each field but the amplitude, which has 1 / λ.
+    """
+    walkers, block, amplitude = turn.walkers, turn.block, turn.amplitude
+    assert amplitude is not None
+    slots, rows = block.read(walkers.x), np.arange(len(walkers))
+    which, choice = walkers.random.uniform("choices", 2).T
+    first = pick(np.nan_to_num(np.abs(amplitude.of(slots.values))), which)
+    partners = _Partners(turn, slots, first, amplitude)
+    second = pick(partners.weights, choice)
+
+    def log_density(partners: _Partners) -> np.ndarray:
+        """Of choosing this pair, less the Jacobian of the coordinates in which it moves."""
+        chance = _log_chance(np.nan_to_num(np.abs(partners.sizes)), first) + _log_chance(partners.weights, second)
+        return chance - sum(amplitude.log_jacobian(block, slots.at(slot)) for slot in (first, second))
+
+    here, factor = log_density(partners), np.exp(STRETCH * walkers.random.normal("noise"))
+    gap, sign = partners.gaps[rows, second], partners.signs[rows, second]
+    gap[:, amplitude.field] = 0
+    shift = (within_half_a_turn(factor[:, None] * gap, block.period) - gap) / 2
+    sizes = partners.sizes[rows, first], partners.sizes[rows, second]
+    growth = (sizes[0] - sign * sizes[1]) / 2 * (1 / factor - 1)
+    new_sizes = sizes[0] + growth, sizes[1] - sign * growth
+    possible = np.isfinite(here) & (sizes[0] * new_sizes[0] > 0) & (sizes[1] * new_sizes[1] > 0)
+    for slot, step, size in zip((first, second), (shift, -shift), new_sizes, strict=True):
+        slots.put(possible, slot, amplitude.given(block.backward(partners.u[rows, slot] + step)[0], size))
+    there = log_density(_Partners(turn, slots, first, amplitude))
+    return turn.offer(slots, there - here + (block.ndim - 2) * np.log(factor), possible)

@@ -16,9 +16,10 @@ from ptmpi.kernels.metropolis import Offer, Proposal
 from ptmpi.model import Model
 from ptmpi.storage.info import PRIOR_MOVE
 
-BIRTH, SPLIT, REPLACE, CRANK_NICOLSON, WALK = (
+BIRTH, SPLIT, STRETCH, REPLACE, CRANK_NICOLSON, WALK = (
     "birth or death",
     "split or merge",
+    "stretch pair",
     "replace",
     "Crank-Nicolson",
     "random walk",
@@ -28,6 +29,7 @@ ORDINARY, INDEPENDENT, JOINT_STEP = "ordinary", "independent", "joint step"
 COMPONENT_MOVES = {
     BIRTH: (local_moves.birth_or_death, 0.3),
     SPLIT: (local_moves.split_or_merge, 0.15),
+    STRETCH: (local_moves.stretch_pair, 0.15),
     REPLACE: (local_moves.replacement, 0.08),
     CRANK_NICOLSON: (local_moves.crank_nicolson, 0.35),
     WALK: (local_moves.random_walk, 0.06),
@@ -88,9 +90,15 @@ class ComponentMoves(Proposal):
             moves[hottest] = self.moves.index(PRIOR_MOVE)
         return Offer(x, log_ratio, moves, log_densities)
 
+    def _applies(self, number: int, move: str) -> bool:
+        block, amplitude = self.blocks[number], self.state.amplitudes[number]
+        if move == STRETCH:
+            return amplitude is not None and amplitude.may_cancel(block) and block.most > 1
+        return move != SPLIT or amplitude is not None
+
     def _offer(self, walkers: Walkers, is_cold: bool) -> tuple[str, Offer]:
         state = self.state
-        local = [each for each in self._local if each[1] != SPLIT or state.amplitudes[each[0]]]
+        local = [each for each in self._local if self._applies(*each[:2])]
         joint = np.array([state.independent_share, state.joint_step_share]) * is_cold
         # What whole-state draws leave undone is mostly the components that come and go.
         weights = np.array(

@@ -105,7 +105,7 @@ class ComponentSearch(Search):
         survey = setup.feasible_draws(SURVEY_DRAWS, "survey")
         kinds = []
         for block in self.blocks:
-            probes.check_likelihood(block, survey.x, setup)
+            probes.check_at_start(block, survey.x, setup)
             kinds.append(
                 Findings(Terms.standard(block.ndim).take(slice(0)), probes.find_amplitude(block, survey.x, setup))
             )

@@ -8,6 +8,7 @@ from ptmpi.components.density import fit_density
 from ptmpi.components.joint_fitting import fit_joint, with_solutions
 from ptmpi.components.moves import CRANK_NICOLSON, INDEPENDENT, JOINT_STEP, ComponentMoves
 from ptmpi.components.normals import Terms
+from ptmpi.components.probes import check_likelihood
 from ptmpi.components.search import ComponentSearch, budget_of
 from ptmpi.core.parts import Review, RoundReport, Setup, Tuner
 from ptmpi.core.points import Points
@@ -131,12 +132,16 @@ class ComponentTuner(Tuner):
             )
             tuning.densities[number] = density.of_chains(nearest)
 
-        def size_factor(move: str) -> np.ndarray:
-            return np.exp(3 * (np.nan_to_num(report.acceptance[move], nan=TARGET_ACCEPTANCE) - TARGET_ACCEPTANCE))
+        def size_factor(move: str, possible: np.ndarray | float) -> np.ndarray:
+            """Only the share `possible` of the walkers can make the move at all, whatever its size."""
+            acceptance = np.minimum(report.acceptance[move] / possible, 1)
+            return np.exp(3 * np.nan_to_num(acceptance - TARGET_ACCEPTANCE))
 
         most = max(block.counts(cold.x).max() for block in blocks)
-        tuning.sizes = (tuning.sizes * size_factor(CRANK_NICOLSON)).clip(0.02, 2 * most + 1)[nearest]
-        tuning.joint_step = float(np.clip(tuning.joint_step * size_factor(JOINT_STEP)[0], 0.02, 1))
+        occupied = np.mean([[(b.counts(states.x) > 0).mean() for states in chains] for b in blocks if b.kind], axis=0)
+        tuning.sizes = (tuning.sizes * size_factor(CRANK_NICOLSON, occupied)).clip(0.02, 2 * most + 1)[nearest]
+        coverage = tuning.joint.coverage if tuning.joint else 1.0
+        tuning.joint_step = float(np.clip(tuning.joint_step * size_factor(JOINT_STEP, coverage)[0], 0.02, 1))
         self._refit_joint(cold, report, rng)
 
     def _refit_joint(self, cold: Points, report: RoundReport, rng: np.random.Generator) -> None:
@@ -163,6 +168,9 @@ class ComponentTuner(Tuner):
         """As many cold walkers as leave sampling the scans for its round trips, and for each to forget its start."""
         state, goal, hot = self.state, setup.goal, len(self.ladder.betas) - 1
         state.budget = goal.evaluations
+        # Far from the data, a fault of a few nats is lost in the rounding of a huge log likelihood.
+        for block in self.search.blocks if len(bases := self.search.state.bases) else ():
+            check_likelihood(block, bases, setup, finite_only=True)
         if setup.fixed_layout:
             return
         least_scans = SAMPLING_TIMES * state.time

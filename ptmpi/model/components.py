@@ -146,9 +146,18 @@ class ComponentSpace(Space):
         draws = self.one.draw(DRAWS_FOR_QUANTILES, np.random.default_rng(0))
         return np.quantile(draws, scipy.special.ndtr(SCORES), axis=0, method="nearest")
 
-    def padded_width(self, count: np.ndarray) -> np.ndarray:
-        """It follows from a point's own count, so that a point gets the same bits in any batch."""
-        return np.minimum(2 ** np.ceil(np.log2(np.maximum(count, LEAST_WIDTH))), self.most).astype(int)
+    @property
+    def median(self) -> np.ndarray:
+        return self.quantiles[len(SCORES) // 2]
+
+    def padded_width(self, x: np.ndarray) -> np.ndarray:
+        """It follows from a point's own count, so that a point gets the same bits in any batch.
+
+        A point with values in its unused slots is a test of the likelihood, and gets one slot more.
+        """
+        count = x[:, 0].astype(int)
+        is_test = (count < self.most) & ~np.isnan(x[np.arange(len(x)), 1 + np.minimum(count, self.most - 1)])
+        return np.minimum(2 ** np.ceil(np.log2(np.maximum(count, LEAST_WIDTH))), self.most).astype(int) + is_test
 
 
 class ComponentEntry(Entry):
@@ -159,7 +168,7 @@ class ComponentEntry(Entry):
         super().__init__(space.name, space)
         self.columns, self.shapes, self.integer = space.names, dict(space.shapes), space.names[:1]
         # What an unused slot holds for a vectorized likelihood: values that it can compute with.
-        self._padding = space.one.to_parameters(space.quantiles[[len(SCORES) // 2]])[0]
+        self._padding = space.one.to_parameters(space.median[None])[0]
 
     def argument(self, values: np.ndarray) -> dict[str, np.ndarray]:
         space, one = self.prior, self.prior.one
@@ -167,7 +176,10 @@ class ComponentEntry(Entry):
         if values.ndim == 1:
             given = dict(zip(one.names, slots[:, : int(values[0])], strict=True))
         else:
-            slots = slots[..., : space.padded_width(values[:, 0].max())].swapaxes(0, 1)
+            width = space.padded_width(values[:1])[0]
+            slots = slots[..., :width].swapaxes(0, 1)
+            if width > space.most:
+                slots = np.pad(slots, ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)
             given = {
                 name: np.where(np.isnan(field), padding, field)
                 for name, field, padding in zip(one.names, slots, self._padding, strict=True)
@@ -178,7 +190,7 @@ class ComponentEntry(Entry):
         return given
 
     def batch_key(self, values: np.ndarray) -> np.ndarray:
-        return self.prior.padded_width(values[:, 0])
+        return self.prior.padded_width(values)
 
     def from_shown(self, values: np.ndarray) -> np.ndarray:
         unused = np.tile(np.arange(self.prior.most) >= values[:, :1], len(self.prior.one.names))

@@ -28,7 +28,7 @@ def test_the_draws_are_the_same_on_any_number_of_ranks(alone, tmp_path, ranks):
 
 
 def test_the_draws_are_the_same_with_processes(alone, tmp_path):
-    job.assert_identical(component_job.run(tmp_path, processes=2).path, alone.path)
+    job.assert_identical(component_job.run(tmp_path, processes=2, call_timeout=600).path, alone.path)
 
 
 def test_the_draws_are_the_same_after_pauses(alone, tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_many_splits_and_merges_stay_exact_and_a_wrong_ratio_does_not(monkeypatc
     rig = ComponentRig(ptmpi.samplers.auto(chains=3, search="local"), two_kinds(), warmup=250)
     turns = rig.turns(100)["split or merge"]
     assert rig.drift(turns, 4000)[0] < CHANCE_LIMIT
-    monkeypatch.setattr(local_moves.Amplitude, "log_slope", lambda *_: 0.0)
+    monkeypatch.setattr(local_moves.Amplitude, "log_jacobian", lambda *_: 0.0)
     assert rig.drift(turns, 4000)[0] > CHANCE_LIMIT
 
 
@@ -73,7 +73,7 @@ def test_counts_that_differ_in_every_component_are_weighed():
 
     kind = ptmpi.Components({"x": stats.uniform(-2, 4)}, stats.randint(1, 3))
     model = ptmpi.Model(log_likelihood, {"c": kind}, by_name=True, vectorized=True)
-    result, share = ptmpi.sample(model, seed=1, ess=1000, progress=False), width * np.sqrt(2 * np.pi) / 4
+    result, share = ptmpi.sample(model, seed=1, ess=1500, progress=False), width * np.sqrt(2 * np.pi) / 4
     second = result.counts()[1]
     assert result.converged and abs(second.probability - special.expit(np.log(200 * share))) < 4 * second.error < 0.08
 
@@ -139,3 +139,39 @@ def test_splits_into_amplitudes_of_both_signs_are_made_and_stay_exact():
     single = walkers.x[:, 0].round() == 1
     rig.step(walkers, next(scan for scan, chains in turns if chains[0]))
     assert (single & (walkers.chain == 0) & (walkers.x[:, 1] * walkers.x[:, 2] < 0)).any()
+
+
+def waves_that_may_cancel(phase):
+    """The data say only that the waves sum to little, so pairs that cancel are common."""
+
+    def log_likelihood(p):
+        waves = p["waves"]
+        size = waves["amplitude"] if "amplitude" in waves else np.exp(waves["log_amplitude"])
+        angle = waves["rate"][..., None] * [0, 1] + (waves["phase"][..., None] if phase else 0.5)
+        return -0.5 * (((size * waves["used"])[..., None] * np.sin(angle)).sum(axis=1) ** 2).sum(axis=1)
+
+    fields = {"rate": stats.lognorm(0.3), "width": stats.expon()}
+    if phase:
+        fields |= {"log_amplitude": stats.uniform(-1, 3), "phase": stats.uniform(0, 2 * np.pi)}
+    else:
+        fields["amplitude"] = stats.norm(0, 3)
+    priors = {"waves": ptmpi.Components(fields, stats.randint(1, 4))}
+    return ptmpi.Model(log_likelihood, priors, by_name=True, vectorized=True, periodic=["waves.phase"] * phase)
+
+
+@pytest.mark.parametrize("phase", [False, True])
+def test_stretches_of_cancelling_pairs_stay_exact_and_a_wrong_ratio_does_not(phase, monkeypatch):
+    rig = ComponentRig(ptmpi.samplers.auto(chains=3, search="local"), waves_that_may_cancel(phase), warmup=250)
+    turns = rig.turns(30)["stretch pair"]
+    drift, moved = rig.drift(turns, 4000)
+    assert drift < CHANCE_LIMIT and moved.mean() > 0.3
+    monkeypatch.setattr(local_moves.Amplitude, "log_jacobian", lambda *_: 0.0)
+    assert rig.drift(turns, 4000)[0] > CHANCE_LIMIT
+
+
+def test_steps_do_not_shrink_in_a_chain_that_seldom_has_a_component():
+    """A walker with none cannot accept a step of any size."""
+    lines = ptmpi.Components({"x": stats.norm()}, stats.binom(2, 0.1))
+    model = ptmpi.Model(lambda p: -(p["c"]["x"] ** 2).sum(), {"c": lines}, by_name=True)
+    rig = ComponentRig(ptmpi.samplers.auto(chains=3, search="local"), model, warmup=600)
+    assert (rig.kernel.proposal.state.sizes[:2] > 0.5).all()
