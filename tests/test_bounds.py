@@ -104,3 +104,42 @@ def test_an_infinite_likelihood_is_an_error_unless_at_a_bound():
     assert model.evaluate(np.array([[1.0], [0.0]])).log_likelihood.tolist() == [-INF, 0]
     with pytest.raises(LikelihoodError, match=r"\+inf at x0=0\.5"):
         model.evaluate(np.array([[1.0], [0.5]]))
+
+
+BEYOND_FLOATS = {
+    "overflow": stats.invgamma(0.001, scale=0.001),
+    "underflow": stats.gamma(0.001),
+    "rounding to a bound": stats.beta(2, 0.05),
+    "both ends": stats.beta(0.002, 0.002),
+    "a density that overflows": stats.t(0.004),
+    "a family without our own formula": stats.fisk(0.002),
+}
+
+
+@pytest.mark.parametrize("name", BEYOND_FLOATS)
+def test_a_prior_beyond_the_range_of_floats_is_refused_if_the_data_allow_that_part(name):
+    with pytest.raises(ptmpi.InputError, match=r"% of the prior of 'x0' .* for a float to hold"):
+        ptmpi.sample(in_the_prior(BEYOND_FLOATS[name]), seed=1, max_evaluations=10_000, progress=False)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_such_a_prior_has_its_evidence_if_the_data_rule_that_part_out():
+    a, y = 0.001, np.array([1.2, -0.3, 2.5])
+    model = ptmpi.Model(
+        lambda x: stats.norm.logpdf(y, 0, np.sqrt(x)).sum(axis=1), [stats.invgamma(a, scale=a)], vectorized=True
+    )
+    result = ptmpi.sample(model, seed=1, ess=1000, max_evaluations=100_000, progress=False)
+    assert result.converged
+    assert_follows(result, stats.invgamma(a + 1.5, scale=a + y @ y / 2).cdf)
+    assert (
+        abs(result.log_evidence - stats.multivariate_t(np.zeros(3), df=2 * a).logpdf(y))
+        < 4 * result.log_evidence_error
+        < 0.1
+    )
+    # Its walkers start from the prior, far out, and stay there.
+    assert not ptmpi.sample(model, "rwmh", warmup=200, draws=50, seed=1, progress=False).converged
+
+
+def test_many_such_priors_leave_no_start_and_say_why():
+    with pytest.raises(ptmpi.InputError, match="for a float to hold"):
+        ptmpi.sample(ptmpi.Model(np.sum, [stats.gamma(0.001)] * 40), start_tries=1000, progress=False)

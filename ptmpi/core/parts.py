@@ -52,8 +52,12 @@ class Setup:
 
     @cached_property
     def prior_draws(self) -> np.ndarray:
-        """Draws that cost no evaluation, to learn the prior's scales from."""
-        return self.model.draw_prior(1000, np.random.default_rng(self.random.seed))
+        """Draws that cost no evaluation, to learn the prior's scales from. Any that overflow are replaced."""
+        draws = self.model.draw_prior(1000, np.random.default_rng(self.random.seed))
+        for column in draws.T:
+            if (lost := np.isinf(column)).any() and not lost.all():
+                column[lost] = np.resize(column[~lost], lost.sum())
+        return draws
 
     @cached_property
     def prior_spread(self) -> np.ndarray:
@@ -73,6 +77,11 @@ class Setup:
             tried, found = tried + len(points), found + len(tables[-1])
         if not found and self.start is not None:
             return self.evaluate(self.start[:count])
+        if not found and (points.log_prior == -np.inf).all():
+            raise InputError(
+                f"no start was found: draws from the prior, such as {self.model.named(points.x[0])}, are too large or "
+                "too close to a bound for a float to hold. Use narrower priors, or sample those parameters' logarithms"
+            )
         if not found:
             example = self.model.named(points.x[0])
             raise InputError(
