@@ -3,9 +3,19 @@
 import numpy as np
 import pytest
 from launching import mpiexec
-from scipy import stats
+from scipy import special, stats
 
 import ptmpi
+
+Y = np.array([1.2, -0.3, 2.5, 0.9])
+# The hierarchy's counts, and its label's chances and the mean that each gives the observation -0.5.
+COUNTS, CHANCES, MEANS = np.array([3, 1, 6]), np.array([0.2, 0.3, 0.5]), np.array([-1.0, 0, 1])
+# The shape and the rate of a vague gamma prior.
+VAGUE = 0.001
+
+
+def sample(model, start):
+    return ptmpi.sample(model, ptmpi.samplers.auto(search="local"), start=start, seed=1, progress=False)
 
 
 def mass_seen_by(draws, log_density):
@@ -33,6 +43,11 @@ def follows_a_normalised_density(draws, log_density):
 
 def log_posterior(model, x):
     return model.log_prior(x) + model.evaluate(x).log_likelihood
+
+
+def typical_draws(model):
+    x = model.draw_prior(40, np.random.default_rng(1))
+    return x[np.argsort(-log_posterior(model, x))[:5]]
 
 
 def check_gradient(model, x):
@@ -68,6 +83,33 @@ def check_no_evidence(result, reason):
     assert result.log_evidence is None and reason in result.no_evidence_reason
 
 
+def check_hierarchy(result):
+    """mu ~ N(0, 2), theta ~ N(mu, 1) and Y ~ N(theta, 0.5), with a fifth value missing; shares; and a label."""
+    covariance, joint = 4 + 1.25 * np.eye(4), CHANCES * stats.norm.pdf(-0.5, MEANS)
+    parts = (
+        stats.multivariate_normal(None, covariance).logpdf(Y),
+        stats.dirichlet_multinomial([1, 2, 3], 10).logpmf(COUNTS),
+    )
+    check_evidence(result, sum(parts) + np.log(joint.sum()))
+    check_mean(result["mu"], centre := 4 * np.linalg.solve(covariance, Y).sum())
+    check_mean(result["y"], [*Y, centre])
+    check_mean(result["shares"], (COUNTS + np.array([1, 2, 3])) / 16)
+    check_mean(result["label"][..., None] == np.arange(3), joint / joint.sum())
+    # Only the likelihood is tempered.
+    expected = stats.norm.logpdf(Y, result["theta"][..., :4], 0.5).sum(axis=-1)
+    expected += stats.multinomial.logpmf(COUNTS, 10, result["shares"])
+    expected += stats.norm.logpdf(-0.5, MEANS[result["label"].astype(int)])
+    assert result.log_likelihood == pytest.approx(expected)
+
+
+def check_vague_precision(result):
+    """tau ~ Gamma(VAGUE, VAGUE), half of which is below the least float, and Y ~ N(0, 1 / sqrt(tau))."""
+    shape, rate = VAGUE + 2, VAGUE + Y @ Y / 2
+    check_mean(result["tau"], shape / rate)
+    constants = VAGUE * np.log(VAGUE) - special.gammaln(VAGUE) - 2 * np.log(2 * np.pi)
+    check_evidence(result, constants + special.gammaln(shape) - shape * np.log(rate))
+
+
 JOB = """
 import sys
 import ptmpi
@@ -76,7 +118,8 @@ import ptmpi
 
 if __name__ == "__main__":
     sampler = ptmpi.samplers.auto(search="local")
-    options = dict(start={start}, seed=1, output=sys.argv[1], progress=False)
+    # With a limit, workers make every call, however short the run.
+    options = dict(start={start}, seed=1, output=sys.argv[1], progress=False, call_timeout=600)
     ptmpi.sample(model, sampler, processes=int(sys.argv[2]), max_evaluations=int(sys.argv[3]), ess=10**6, **options)
 """
 

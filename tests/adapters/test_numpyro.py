@@ -6,15 +6,24 @@ import pytest
 from launching import ROOT
 from manual import run_page
 from program_checks import (
+    CHANCES,
+    COUNTS,
+    MEANS,
+    VAGUE,
+    Y,
     check_batches,
     check_evidence,
     check_gradient,
+    check_hierarchy,
     check_jobs,
     check_mean,
     check_no_evidence,
+    check_vague_precision,
     log_posterior,
+    sample,
+    typical_draws,
 )
-from scipy import special, stats
+from scipy import stats
 
 import ptmpi
 from ptmpi import from_numpyro
@@ -28,17 +37,6 @@ from numpyro import handlers  # noqa: E402
 from numpyro.contrib.control_flow import scan  # noqa: E402
 from numpyro.infer.reparam import LocScaleReparam  # noqa: E402
 from numpyro.infer.util import potential_energy  # noqa: E402
-
-Y = np.array([1.2, -0.3, 2.5, 0.9])
-
-
-def sample(model, start):
-    return ptmpi.sample(model, ptmpi.samplers.auto(search="local"), start=start, seed=1, progress=False)
-
-
-def typical_draws(model):
-    x = model.draw_prior(40, np.random.default_rng(1))
-    return x[np.argsort(-log_posterior(model, x))[:5]]
 
 
 def test_the_manual_finds_both_modes_where_nuts_reports_the_lighter(tmp_path, monkeypatch):
@@ -54,41 +52,25 @@ def test_the_manual_finds_both_modes_where_nuts_reports_the_lighter(tmp_path, mo
 
 
 def test_a_hierarchy_with_a_simplex_a_cholesky_factor_a_label_and_missing_data_has_its_exact_answer():
-    counts, means, chances = np.array([3, 1, 6]), np.array([-1.0, 0, 1]), np.array([0.2, 0.3, 0.5])
-
     def source(y):
         mu = numpyro.sample("mu", dist.Normal(0, 2))
         with numpyro.plate("school", 5), handlers.reparam(config={"theta": LocScaleReparam(0)}):
             theta = numpyro.sample("theta", dist.Normal(mu, 1))
             numpyro.sample("y", dist.Normal(theta, 0.5), obs=y, obs_mask=~np.isnan(y))
         shares = numpyro.sample("shares", dist.Dirichlet(np.array([1.0, 2, 3])))
-        numpyro.sample("counts", dist.Multinomial(10, shares), obs=counts)
-        label = numpyro.sample("label", dist.Categorical(chances), infer={"enumerate": "parallel"})
-        numpyro.sample("z", dist.Normal(jnp.asarray(means)[label], 1), obs=-0.5)
+        numpyro.sample("counts", dist.Multinomial(10, shares), obs=COUNTS)
+        label = numpyro.sample("label", dist.Categorical(CHANCES), infer={"enumerate": "parallel"})
+        numpyro.sample("z", dist.Normal(jnp.asarray(MEANS)[label], 1), obs=-0.5)
         numpyro.sample("factor", dist.LKJCholesky(2, 2.0))
 
     model = from_numpyro(source, np.append(Y, np.nan))
     assert model.ndim == 1 + 5 + 1 + 2 + 1 + 1
     check_batches(model, model.draw_prior(300, np.random.default_rng(1)))
-    start = {"mu": 0, "theta_decentered": np.zeros(5), "y_unobserved": np.zeros(5), "shares": chances, "label": 0}
+    start = {"mu": 0, "theta_decentered": np.zeros(5), "y_unobserved": np.zeros(5), "shares": CHANCES, "label": 0}
     result = sample(model, start | {"factor": np.eye(2)})
 
-    covariance, joint = 4 + 1.25 * np.eye(4), chances * stats.norm.pdf(-0.5, means)
-    parts = (
-        stats.multivariate_normal(None, covariance).logpdf(Y),
-        stats.dirichlet_multinomial([1, 2, 3], 10).logpmf(counts),
-    )
-    check_evidence(result, sum(parts) + np.log(joint.sum()))
-    check_mean(result["mu"], centre := 4 * np.linalg.solve(covariance, Y).sum())
-    check_mean(result["y"], [*Y, centre])
-    check_mean(result["shares"], (counts + np.array([1, 2, 3])) / 16)
-    check_mean(result["label"][..., None] == np.arange(3), joint / joint.sum())
+    check_hierarchy(result)
     check_mean(result["factor"] ** 2, [[1, 0], [0.2, 0.8]])
-    # Only the likelihood is tempered.
-    expected = stats.norm.logpdf(Y, result["theta"][..., :4], 0.5).sum(axis=-1)
-    expected += stats.multinomial.logpmf(counts, 10, result["shares"])
-    expected += stats.norm.logpdf(-0.5, means[result["label"].astype(int)])
-    assert result.log_likelihood == pytest.approx(expected)
 
 
 def test_a_flat_prior_is_followed_far_from_the_origin_beyond_single_precision():
@@ -106,11 +88,7 @@ def test_a_vague_prior_whose_draws_are_clipped_keeps_its_evidence():
     def source(a):
         numpyro.sample("y", dist.Normal(0, numpyro.sample("tau", dist.Gamma(a, a)) ** -0.5), obs=Y)
 
-    result = ptmpi.sample(from_numpyro(source, a := 0.001), seed=1, progress=False)
-    shape, rate = a + 2, a + Y @ Y / 2
-    check_mean(result["tau"], shape / rate)
-    constants = a * np.log(a) - special.gammaln(a) - 2 * np.log(2 * np.pi)
-    check_evidence(result, constants + special.gammaln(shape) - shape * np.log(rate))
+    check_vague_precision(ptmpi.sample(from_numpyro(source, VAGUE), seed=1, progress=False))
 
 
 def test_a_model_that_insists_on_single_precision_has_the_right_answer():

@@ -10,15 +10,24 @@ import pytest
 from launching import ROOT
 from manual import run_page
 from program_checks import (
+    CHANCES,
+    COUNTS,
+    MEANS,
+    VAGUE,
+    Y,
     check_batches,
     check_evidence,
     check_gradient,
+    check_hierarchy,
     check_jobs,
     check_mean,
     check_no_evidence,
+    check_vague_precision,
     log_posterior,
+    sample,
+    typical_draws,
 )
-from scipy import special, stats
+from scipy import stats
 
 import ptmpi
 from ptmpi import from_pymc
@@ -30,7 +39,6 @@ import pytensor.tensor as pt  # noqa: E402
 from pytensor.compile.ops import wrap_py  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Data in .* contains missing values")
-Y = np.array([1.2, -0.3, 2.5, 0.9])
 ORDERED = dict(transform=pm.distributions.transforms.ordered, initval=[-1, 1])
 
 
@@ -42,10 +50,6 @@ def without_a_compiler(monkeypatch):
         yield
 
 
-def sample(model, start):
-    return ptmpi.sample(model, ptmpi.samplers.auto(search="local"), start=start, seed=1, progress=False)
-
-
 def check_density(source, model, x):
     """The posterior is PyMC's, however it is divided."""
     log_density, start = source.compile_logp(), source.initial_point()
@@ -54,11 +58,6 @@ def check_density(source, model, x):
         parts = zip(start.items(), np.split(point, ends), strict=True)
         values = {name: part.reshape(like.shape).astype(like.dtype) for (name, like), part in parts}
         assert found == pytest.approx(log_density(values), rel=1e-7)
-
-
-def typical_draws(model):
-    x = model.draw_prior(40, np.random.default_rng(1))
-    return x[np.argsort(-log_posterior(model, x))[:5]]
 
 
 def test_the_manual_finds_both_modes_where_nuts_reports_the_lighter(tmp_path, monkeypatch):
@@ -77,33 +76,18 @@ def test_the_manual_finds_both_modes_where_nuts_reports_the_lighter(tmp_path, mo
 
 
 def test_a_hierarchy_with_a_simplex_a_label_and_missing_data_has_its_exact_answer():
-    counts, means = np.array([3, 1, 6]), np.array([-1.0, 0, 1])
     with pm.Model() as source:
         mu = pm.Normal("mu", 0, 2)
         theta = pm.Normal("theta", mu, 1, shape=5)
         pm.Normal("y", theta, 0.5, observed=np.append(Y, np.nan))
-        pm.Multinomial("counts", 10, pm.Dirichlet("shares", [1, 2, 3]), observed=counts)
-        label = pm.Categorical("label", [0.2, 0.3, 0.5])
-        pm.Normal("z", pt.constant(means)[label], 1, observed=-0.5)
+        pm.Multinomial("counts", 10, pm.Dirichlet("shares", [1, 2, 3]), observed=COUNTS)
+        label = pm.Categorical("label", CHANCES)
+        pm.Normal("z", pt.constant(MEANS)[label], 1, observed=-0.5)
     model = from_pymc(source)
     check_batches(model, typical_draws(model))
     result = sample(model, {"mu": 0, "theta": np.zeros(5), "y_unobserved": [0], "shares": [0.2, 0.3, 0.5], "label": 0})
 
-    covariance, joint = 4 + 1.25 * np.eye(4), np.array([0.2, 0.3, 0.5]) * stats.norm.pdf(-0.5, means)
-    parts = (
-        stats.multivariate_normal(None, covariance).logpdf(Y),
-        stats.dirichlet_multinomial([1, 2, 3], 10).logpmf(counts),
-    )
-    check_evidence(result, sum(parts) + np.log(joint.sum()))
-    check_mean(result["mu"], centre := 4 * np.linalg.solve(covariance, Y).sum())
-    check_mean(result["y"], [*Y, centre])
-    check_mean(result["shares"], (counts + np.array([1, 2, 3])) / 16)
-    check_mean(result["label"][..., None] == np.arange(3), joint / joint.sum())
-    # Only the likelihood is tempered.
-    expected = stats.norm.logpdf(Y, result["theta"][..., :4], 0.5).sum(axis=-1)
-    expected += stats.multinomial.logpmf(counts, 10, result["shares"])
-    expected += stats.norm.logpdf(-0.5, means[result["label"].astype(int)])
-    assert result.log_likelihood == pytest.approx(expected)
+    check_hierarchy(result)
 
 
 def test_an_ordered_prior_gives_exact_draws_and_an_evidence_only_on_request():
@@ -129,14 +113,9 @@ def test_a_cholesky_factor_tempered_from_a_reference_follows_its_law():
 
 
 def test_a_vague_prior_whose_draws_underflow_keeps_its_evidence():
-    a = 0.001
     with pm.Model() as source:
-        pm.Normal("y", 0, tau=pm.Gamma("tau", a, a), observed=Y)
-    result = ptmpi.sample(from_pymc(source), seed=1, progress=False)
-    shape, rate = a + 2, a + Y @ Y / 2
-    check_mean(result["tau"], shape / rate)
-    constants = a * np.log(a) - special.gammaln(a) - 2 * np.log(2 * np.pi)
-    check_evidence(result, constants + special.gammaln(shape) - shape * np.log(rate))
+        pm.Normal("y", 0, tau=pm.Gamma("tau", VAGUE, VAGUE), observed=Y)
+    check_vague_precision(ptmpi.sample(from_pymc(source), seed=1, progress=False))
 
 
 def flat():
