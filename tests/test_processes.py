@@ -19,6 +19,8 @@ import ptmpi
 from ptmpi.driver import progress
 
 SHORT = {"warmup": 20, "draws": 20, "seed": 1, "progress": False}
+# With a limit, workers make every call, however short the run.
+ON_WORKERS = {"processes": 2, "call_timeout": 1000}
 # There is no `__main__` guard, and the likelihood is a closure.
 SCRIPT = """
 import ctypes, os, signal, sys, time
@@ -31,7 +33,7 @@ def fit(trouble=lambda: None, **options):
         if os.getpid() != main and ("output" not in options or os.path.exists("fit/logs/fit.warmup")):
             trouble()
         return -((x - centre) ** 2).sum()
-    options = {"warmup": 50, "draws": 100, "seed": 1, "progress": False, "processes": 2} | options
+    options = {"warmup": 50, "draws": 100, "seed": 1, "progress": False, "processes": 2, "call_timeout": 1000} | options
     return ptmpi.sample(ptmpi.Model(log_likelihood, box(2)), "rwmh", **options)
 
 def announce():
@@ -57,15 +59,47 @@ def is_alive(pid):
         return False
 
 
+def slow_until_workers_call(workers, seconds):
+    """Something for a likelihood to do. The first call on a worker comes after the four that compare the models."""
+    main, calls = os.getpid(), []
+
+    def act(x):
+        calls.append(None)
+        if os.getpid() != main and len(calls) == 5:
+            Path(f"{os.getpid()}.called").touch()
+        if len(list(Path().glob("*.called"))) < workers:
+            time.sleep(seconds)
+
+    return act
+
+
 @pytest.mark.parametrize("name", ["auto", "lmc"])
-def test_draws_counts_and_logs_are_those_of_one_process(name, tmp_path):
-    main = os.getpid()
-    model = shared_call_cases.make_model(lambda x: os.getpid() == main or time.sleep(0.0005))
+def test_draws_counts_and_logs_are_those_of_one_process_whenever_the_workers_join(name, tmp_path):
     for folder, count in (("alone", 1), ("pool", 2)):
+        model = shared_call_cases.make_model(slow_until_workers_call(count * (count > 1), 0.03))
         options = {"output": folder, "processes": count, "keep_hot": True, **shared_call_cases.CASES[name]}
         result = ptmpi.sample(model, seed=1, progress=False, **options)
     job.assert_identical(tmp_path / "pool", tmp_path / "alone")
-    assert len(result.info.seconds["likelihood"]) == 2 and min(result.info.seconds["likelihood"]) > 0
+    assert len(list(Path().glob("*.called"))) == len(result.info.seconds["likelihood"]) == 2
+    assert min(result.info.seconds["likelihood"]) > 0
+
+
+def test_a_run_does_not_wait_for_its_workers_and_leaves_none(monkeypatch, tmp_path):
+    Path("slow_to_load.py").write_text(
+        f"import os, time\nif os.getpid() != {os.getpid()}: time.sleep(1000)\ndef f(x, data): return -x @ x"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    model = ptmpi.Model(__import__("slow_to_load").f, box(2), args=[np.zeros(10**6)])
+    shared, alone = (ptmpi.sample(model, "rwmh", processes=count, **SHORT) for count in (3, 1))
+    assert np.array_equal(shared.draws, alone.draws)
+    assert not any(b"popen_loky" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in descendants(os.getpid()))
+
+
+def test_a_vectorized_likelihood_gets_the_same_batches_on_any_process():
+    """Its rounding may depend on them, and the clock decides where they go."""
+    model = ptmpi.Model(lambda x: (-(x**2).sum(axis=1), np.full(len(x), len(x))), box(2), vectorized=True, extras=["n"])
+    here, there = (ptmpi.sample(model, "rwmh", replicas=9, **SHORT, **each) for each in ({"processes": 2}, ON_WORKERS))
+    assert np.array_equal(here["n"], there["n"]) and here["n"].max() == 5
 
 
 def test_a_script_with_no_main_guard_runs_once():
@@ -148,10 +182,10 @@ def test_workers_that_simulate_other_data_on_import_are_refused(monkeypatch, tmp
     Path("unseeded.py").write_text(
         "import numpy as np\ny = np.random.normal(size=2)\ndef f(x): return -(x - y) @ (x - y)"
     )
+    options = SHORT | {"replicas": 1000, "warmup": 100_000}
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(ptmpi.InputError, match=r"different models.*in the main process.*on worker 1.*seed"):
-        ptmpi.sample(ptmpi.Model(__import__("unseeded").f, box(2)), "rwmh", processes=2, output="fit", **SHORT)
-    assert not Path("fit").exists()
+        ptmpi.sample(ptmpi.Model(__import__("unseeded").f, box(2)), "rwmh", processes=2, **options)
 
 
 @pytest.mark.parametrize(("cores", "seconds", "hints"), [(4, 0.001, 1), (1, 0.001, 0), (4, 0, 0)])
@@ -171,7 +205,7 @@ def test_a_config_may_name_a_file_that_no_import_would_find(name):
     Path("job/tabnanny.py").write_text("centre = 1")  # a sibling with a standard module's name
     Path("job/fit.toml").write_text(
         f"[model]\nlog_likelihood = '{name}.py:f'\nargs = [2]\n[priors]\na = {{ uniform = [-9, 9] }}\n"
-        "[sampler]\nname = 'rwmh'\n[run]\nprocesses = 2\nwarmup = 20\ndraws = 20"
+        "[sampler]\nname = 'rwmh'\n[run]\nprocesses = 2\ncall_timeout = 1000\nwarmup = 20\ndraws = 20"
     )
     ended = mpiexec(None, "-m", "ptmpi", "run", "job/fit.toml")
     assert ended.returncode == 0, ended.stderr
@@ -187,7 +221,8 @@ def pooled(x):
     with multiprocessing.Pool(1) as pool:
         return -sum(pool.map(square, x))
 sampler = ptmpi.samplers.parallel(chains=2)
-ptmpi.sample(ptmpi.Model(pooled, box(1)), sampler, replicas=1, warmup=0, draws=2, processes=2, progress=False)
+ptmpi.sample(ptmpi.Model(pooled, box(1)), sampler, replicas=1, warmup=0, draws=2, processes=2, call_timeout=1000,
+             progress=False)
 """
     ended = mpiexec(None, script(text))
     assert (ended.returncode, ended.stderr) == (0, "")
@@ -197,7 +232,7 @@ def test_ctrl_c_while_the_workers_start_pauses_the_run():
     def has_a_worker():
         return any(b"popen_loky" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in descendants(running.pid))
 
-    with started(None, script("fit(output='fit')")) as running:
+    with started(None, script("fit(output='fit', call_timeout=None, warmup=10**6)")) as running:
         wait_until(has_a_worker)
         os.killpg(running.pid, signal.SIGINT)
         said = running.communicate(timeout=60)[1]
@@ -206,7 +241,7 @@ def test_ctrl_c_while_the_workers_start_pauses_the_run():
 
 def test_under_a_launcher_of_one_rank_workers_may_import_mpi():
     Path("with_mpi.py").write_text("from mpi4py import MPI\ndef f(x): return -x @ x * MPI.COMM_WORLD.size")
-    text = "import with_mpi; ptmpi.sample(ptmpi.Model(with_mpi.f, box(1)), 'rwmh', warmup=5, draws=5, processes=2)"
+    text = f"import with_mpi; ptmpi.sample(ptmpi.Model(with_mpi.f, box(1)), 'rwmh', **{SHORT | ON_WORKERS})"
     ended = mpiexec(1, script(text))
     assert ended.returncode == 0, ended.stderr
 
@@ -214,4 +249,4 @@ def test_under_a_launcher_of_one_rank_workers_may_import_mpi():
 def test_workers_start_without_importing_the_driver():
     """It would double the time before their first call."""
     model = ptmpi.Model(lambda x: (-x @ x, "ptmpi.driver" in sys.modules), box(2), extras=["imported"])
-    assert not ptmpi.sample(model, "rwmh", processes=2, **SHORT)["imported"].any()
+    assert not ptmpi.sample(model, "rwmh", **ON_WORKERS, **SHORT)["imported"].any()

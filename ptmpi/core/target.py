@@ -1,6 +1,7 @@
 """The posterior as kernels see it: positions in, points out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,17 +33,25 @@ class Values(NamedTuple):
 
 def call_likelihood(model: Model, x: np.ndarray, gradient: bool, log_prior: np.ndarray | None, comm: Any) -> Values:
     """The one place where the engine calls the likelihood. With `comm`, every rank of a group calls it together."""
-    if len(x) * len(model.extras) <= BATCH_EXTRAS:
-        return _call_at_once(model, x, gradient, log_prior, comm)
-    table = np.empty((len(x), 1 + len(model.extras) + model.ndim * (gradient and model.has_gradient)))
+    chunk = BATCH_EXTRAS // len(model.extras) if model.extras else len(x)
+    return in_chunks(partial(_call_at_once, model, comm=comm), x, gradient, log_prior, chunk)
+
+
+def in_chunks(
+    call: Callable[..., Values], x: np.ndarray, gradient: bool, log_prior: np.ndarray | None, chunk: int
+) -> Values:
+    if len(x) <= chunk:
+        return call(x, gradient, log_prior)
     faults: dict[int, str] = {}
-    for first in range(0, len(x), step := BATCH_EXTRAS // len(model.extras)):
-        rows = slice(first, first + step)
+    for first in range(0, len(x), chunk):
+        rows = slice(first, first + chunk)
         try:
-            part = _call_at_once(model, x[rows], gradient, None if log_prior is None else log_prior[rows], comm)
+            part = call(x[rows], gradient, None if log_prior is None else log_prior[rows])
         except LikelihoodError as error:
             error.row = None if error.row is None else first + error.row
             raise
+        if not first:
+            table = np.empty((len(x), part.table.shape[1]))
         table[rows] = part.table
         faults |= {first + row: cause for row, cause in part.faults.items()}
     return Values(table, faults)

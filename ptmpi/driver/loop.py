@@ -116,7 +116,7 @@ class Driver:
         else:
             vars(state).update(vars(saving.restore(info, saved, self.sampler, evaluator)))
             same_model.check_unchanged(state, self.store.read(info), evaluator)
-        same_model.check_workers(evaluator)
+        evaluator.scheduler.workers.admit_by(lambda workers: same_model.check_workers(evaluator, workers))
         self.writer.open(settings, self.stops)
         self.progress.say(self.writer.opening_line())
         self.progress.restart()

@@ -49,7 +49,7 @@ class Prefetcher:
     def __init__(self, state: RunState, sampler: Sampler, evaluator: Evaluator) -> None:
         self._state, self._sampler, self._evaluator = state, sampler, evaluator
         self._ranks, workers = evaluator.caller.ranks, evaluator.scheduler.workers
-        self._processes = 1 if evaluator.model.vectorized else workers.size + workers.root_may_help
+        self._processes = 1 if evaluator.model.vectorized else workers.processes
         # Values are ready for the scans before this one.
         self.end_scan = 0
         self._calls_per_step = 1.0

@@ -59,11 +59,9 @@ def agreed_options(model: Model, sampler: Sampler, options: RunOptions, ranks: R
     return options.model_copy(update=taken)
 
 
-def check_workers(evaluator: Evaluator) -> None:
+def check_workers(evaluator: Evaluator, numbers: range) -> None:
     """On rank 0. Refuses ranks or workers whose densities differ from its own by more than their noise."""
     workers, model = evaluator.scheduler.workers, evaluator.model
-    if not workers.size:
-        return
     seen = evaluator.points(np.vstack([evaluator.first_points, *evaluator.latest_points]))
     # The best points, since far from the data a likelihood may be the same floor for any data.
     x = np.unique(seen.x[np.argsort(-seen.log_density())[: min(COMPARED_POINTS, seen.feasible.sum())]], axis=0)
@@ -71,7 +69,7 @@ def check_workers(evaluator: Evaluator) -> None:
     def densities() -> np.ndarray:
         """As (process, point, log prior or log likelihood)."""
         task = Task(Caller.densities, x)
-        return np.array([task.function(evaluator.caller, x), *workers.ask_each(task)])
+        return np.array([task.function(evaluator.caller, x), *workers.ask_each(task, numbers)])
 
     tries = [densities()]
     if _alike(tries[0], tries[0][0]).all():
@@ -87,14 +85,14 @@ def check_workers(evaluator: Evaluator) -> None:
     for process, column in np.argwhere(is_enough):
         point = differs[process, :, column].argmax()
         first, other = values[0, [0, process], point, column]
-        here, advice = "on rank 0", "If the script simulates its data, give that a seed"
-        if not workers.root_may_help:
+        here, advice = "on rank 0", "If the script simulates its data, give that a seed. Nothing was written"
+        if evaluator.caller.ranks.size == 1:
             here = "in the main process"
             advice = "Workers import modules afresh: seed any data simulated there, and pass any set later in `args`"
         raise InputError(
             f"the processes were given different models: at {model.named(x[point])} the log "
             f"{('prior', 'likelihood')[column]} is {first:.12g} {here} and {other:.12g} on "
-            f"{workers.name(process - 1)}. {advice}. Nothing was written"
+            f"{workers.name(numbers[process - 1])}. {advice}"
         )
 
 

@@ -126,7 +126,9 @@ class RunWriter:
     def _seconds(self, total: float) -> dict[str, list[float]]:
         rows = self.seconds_by_rank
         if self._options.processes > 1:
-            rows = [(busy, total - busy, 0.0) for busy in self._evaluator.scheduler.seconds[:-1]]
+            *seconds, own = self._evaluator.scheduler.seconds
+            seconds[-1] += own  # the last worker and the main process take turns on one core
+            rows = [(busy, total - busy, 0.0) for busy in seconds]
         by_kind = np.transpose([(*row, total) for row in rows]).tolist()
         return dict(zip(("likelihood", "waiting", "writing", "total"), by_kind, strict=False))
 

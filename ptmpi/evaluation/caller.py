@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ptmpi.core.target import Values, call_likelihood
+from ptmpi.core.target import Values, call_likelihood, in_chunks
 from ptmpi.model import Model
 from ptmpi.ranks import Ranks
 
@@ -20,9 +20,12 @@ class Caller:
         float_errors: Any = np.geterr()
         self._call = np.errstate(**float_errors)(partial(ranks.together, partial(call_likelihood, model)))
 
-    def __call__(self, x: np.ndarray, gradient: bool = False, log_prior: np.ndarray | None = None) -> Values:
+    def __call__(
+        self, x: np.ndarray, gradient: bool = False, log_prior: np.ndarray | None = None, chunk: int | None = None
+    ) -> Values:
+        """With `chunk`, the likelihood gets so many points at a time."""
         started = perf_counter()
-        values = self._call(x, gradient, log_prior)
+        values = in_chunks(self._call, x, gradient, log_prior, chunk or len(x))
         self.seconds += perf_counter() - started
         return values
 

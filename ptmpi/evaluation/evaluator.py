@@ -103,7 +103,9 @@ class Evaluator(Target):
         tasks = list(tasks)
         if len(tasks) < 2 or self.scheduler.processes == 1:
             return [_reproducibly(function, self.caller, [task]) for task in tasks]
-        return [piece.result for piece in self.scheduler.map(partial(_reproducibly, function), tasks, chunk=1)]
+        return [
+            piece.result for piece in self.scheduler.map(partial(_reproducibly, function), tasks, 1, is_timed=False)
+        ]
 
     def _values(self, points: Points, rows: np.ndarray, gradient: bool) -> Values:
         if self.prefetched.entries and self._walkers is not None:
@@ -124,10 +126,12 @@ class Evaluator(Target):
             return self.caller(x, gradient, points.log_prior[rows])
         # A vectorized likelihood may round by its batch, so the clock must have no say in its batches.
         chunk = ceil(len(x) / scheduler.processes) if self.model.vectorized else None
-        is_quick = len(x) == 1 or (not chunk and len(x) * scheduler.seconds_per_call < 2 * MESSAGE_SECONDS)
-        if is_quick and scheduler.workers.root_may_help:
-            return self.caller(x, gradient, points.log_prior[rows])
-        return _joined(scheduler.map(partial(call, gradient=gradient), x, chunk))
+        if not scheduler.is_quicker_here(len(x)):
+            return _joined(scheduler.map(partial(call, gradient=gradient), x, chunk))
+        before = self.caller.seconds
+        values = self.caller(x, gradient, points.log_prior[rows], chunk)
+        scheduler.note_calls(len(x), self.caller.seconds - before)
+        return values
 
     def _located(self, x: np.ndarray) -> tuple[Points, np.ndarray]:
         """Points with their log prior, and the rows that lie inside it."""

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
@@ -36,81 +37,118 @@ class WorkerTraceback(Exception):
 
 
 class ProcessPool(Workers):
-    """The main process only moves walkers and hands out work, so that a crash in a call cannot take a notebook down."""
+    """Workers start when they are first wanted, and the main process makes the calls until they are ready.
 
-    are_free, root_may_help = True, False
+    With a `call_timeout` it makes none, since it could not give one up without ending a notebook or a script.
+    """
+
+    are_free = True
 
     def __init__(self, model: Model, size: int, call_timeout: float | None) -> None:
-        self.size, self._call_timeout = size, call_timeout
+        self.size, self._call_timeout, self._float_errors = size, call_timeout, np.geterr()
+        self.root_may_help = self.has_stand_in = call_timeout is None
+        self._blas_threads = max(1, len(threads.own_cores()) // size)
         try:
             self._model = pickle.dumps(ModelCopy(model))
         except Exception as error:
             raise InputError(f"`processes` copies the model to other processes, but {error}. {_ADVICE}") from error
         self._processes: list[Any] = []
         self._pipes: list[Any] = []
+        self._senders: list[threading.Thread] = []
+        # So many have been given tasks. Of the others, these have not yet said that they have the model.
+        self._admitted, self._starting = 0, set[int]()
+        self._check: Callable[[range], None] | None = None
+        # Those whose replies `receive` waits for.
+        self._heard = range(0)
 
     def __enter__(self) -> Self:
-        # loky starts a process without running the script again, so that it needs no `__main__` guard.
-        from loky.backend import get_context
-
-        context, blas_threads = get_context("loky"), max(1, len(threads.own_cores()) // self.size)
-        if os.name == "posix":  # left to the first worker's start, this would let in the signals that we hold back
-            signals.hold()
-            resource_tracker.ensure_running()
-            signals.release()
-        with ExitStack() as stack:
-            stack.push(self.__exit__)
-            for worker in range(self.size):
-                ours, theirs = context.Pipe()
-                arguments = theirs, self.name(worker), self._call_timeout, np.geterr()
-                process = context.Process(target=_work, args=arguments, env=threads.environment(blas_threads))
-                signals.hold()
-                try:
-                    process.start()
-                finally:
-                    signals.release()
-                theirs.close()
-                self._processes.append(process)
-                self._pipes.append(ours)
-            for worker in range(self.size):
-                self._send_bytes(worker, self._model)
-            stack.pop_all()
+        self._limits = ExitStack()
+        if not threads.user_chose():
+            self._limits.enter_context(threads.at_most(self._blas_threads))
         return self
 
     def __exit__(self, failure: Any, *_: object) -> None:
-        for pipe in self._pipes:
+        self._limits.close()
+        _end(self._processes[self._admitted :], 0)
+        for sender in self._senders:
+            sender.join(_EXIT_SECONDS)
+        for worker, pipe in enumerate(self._pipes):
             with suppress(OSError):
-                if failure is None:
+                if failure is None and worker < self._admitted:
                     pipe.send_bytes(b"")
             pipe.close()
         # After a failure, a worker that has not left at once is stuck in compiled code.
-        deadline = time.monotonic() + (_EXIT_SECONDS if failure is None else _EXIT_SECONDS / 10)
-        for process in self._processes:
-            process.join(max(0, deadline - time.monotonic()))
-            if process.is_alive():
-                os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-                process.join()
+        _end(self._processes, _EXIT_SECONDS if failure is None else _EXIT_SECONDS / 10)
+
+    def available(self, wanted: int) -> int:
+        if self._admitted >= wanted:
+            return wanted
+        while len(self._processes) < wanted:
+            self._start_worker()
+        while self._starting and (greetings := self._receive_from(self._starting, block=not self.root_may_help)):
+            self._starting -= {worker for worker, _ in greetings}
+        if not self._starting:
+            self._heard = new = range(self._admitted, len(self._processes))
+            if self._check:
+                self._check(new)
+            self._admitted, self._heard = new.stop, range(new.stop)
+        return min(self._admitted, wanted)
+
+    def admit_by(self, check: Callable[[range], None]) -> None:
+        self._check = check
+        if self._admitted:
+            check(range(self._admitted))
+
+    def _start_worker(self) -> None:
+        # loky starts a process without running the script again, so that it needs no `__main__` guard.
+        from loky.backend import get_context
+
+        context, worker = get_context("loky"), len(self._processes)
+        if os.name == "posix":  # left to the worker's start, this would let in the signals that we hold back
+            signals.hold()
+            resource_tracker.ensure_running()
+            signals.release()
+        ours, theirs = context.Pipe()
+        arguments = theirs, self.name(worker), self._call_timeout, self._float_errors
+        process = context.Process(target=_work, args=arguments, env=threads.environment(self._blas_threads))
+        signals.hold()
+        try:
+            process.start()
+        finally:
+            signals.release()
+        theirs.close()
+        self._processes.append(process)
+        self._pipes.append(ours)
+        self._starting.add(worker)
+        # A large model does not fit in the pipe, and the worker is not yet reading.
+        self._senders.append(threading.Thread(target=self._send_model, args=(ours,), daemon=True))
+        self._senders[-1].start()
+
+    def _send_model(self, pipe: Any) -> None:
+        with suppress(OSError):  # waiting for the worker will show why it has ended
+            pipe.send_bytes(self._model)
 
     def name(self, worker: int) -> str:
         return f"worker {worker + 1}"
 
     def send(self, worker: int, task: Task) -> None:
-        self._send_bytes(worker, pickle.dumps(task))
-
-    def receive(self, block: bool) -> list[tuple[int, Reply]]:
-        # A pipe stays open if the likelihood's own children hold it, so the processes are looked at too.
-        while not (ready := wait(self._pipes, 1.0 if block else 0)) and block:
-            for worker, process in enumerate(self._processes):
-                if not process.is_alive():
-                    self._report_death(worker)
-        return [self._reply(self._pipes.index(pipe)) for pipe in ready]
-
-    def _send_bytes(self, worker: int, message: bytes) -> None:
         try:
-            self._pipes[worker].send_bytes(message)
+            self._pipes[worker].send_bytes(pickle.dumps(task))
         except OSError:
             while True:  # it may have said why it ended
                 self._reply(worker)
+
+    def receive(self, block: bool) -> list[tuple[int, Reply]]:
+        return self._receive_from(self._heard, block)
+
+    def _receive_from(self, workers: Collection[int], block: bool) -> list[tuple[int, Reply]]:
+        pipes = {self._pipes[worker]: worker for worker in workers}
+        # A pipe stays open if the likelihood's own children hold it, so the processes are looked at too.
+        while not (ready := wait(list(pipes), 1.0 if block else 0)) and block:
+            for worker in workers:
+                if not self._processes[worker].is_alive():
+                    self._report_death(worker)
+        return [self._reply(pipes[pipe]) for pipe in ready]
 
     def _reply(self, worker: int) -> tuple[int, Reply]:
         try:
@@ -133,6 +171,15 @@ class ProcessPool(Workers):
             f"{self.name(worker)} {how}, perhaps by a crash in the likelihood or for lack of memory. "
             "The last checkpoint is intact"
         ) from None
+
+
+def _end(processes: list[Any], patience: float) -> None:
+    deadline = time.monotonic() + patience
+    for process in processes:
+        process.join(max(0, deadline - time.monotonic()))
+        if process.is_alive():
+            os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            process.join()
 
 
 def _work(pipe: Any, name: str, call_timeout: float | None, float_errors: Any) -> None:
@@ -162,6 +209,7 @@ def _work(pipe: Any, name: str, call_timeout: float | None, float_errors: Any) -
         np.seterr(**float_errors)
         caller = Caller(model, Ranks())
         with Watchdog(model.in_progress, model.vector_names, name, abort, call_timeout):
+            answer((Reply(None, 0.0, None), None))
             while message := inbox.get():
                 reply = perform(pickle.loads(message), caller)
                 answer((reply, reply.error and cause_text(reply.error)))

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from math import ceil, sqrt
@@ -32,6 +32,8 @@ class Request:
     items: Any = field(compare=False)
     # The length of the slices. None leaves it to the clock, which suits the calls of a scalar likelihood only.
     chunk: int | None = field(compare=False)
+    # Whether the items are points for the likelihood, whose times tell those of later calls.
+    is_timed: bool = field(compare=False)
     # For whoever made the request.
     tag: Any = field(compare=False)
     taken: int = field(default=0, compare=False)
@@ -54,7 +56,7 @@ class Scheduler:
         self._sent: list[deque[Piece]] = [deque() for _ in range(workers.size)]
         # The items that wait in the queue.
         self.waiting = 0
-        self._chunk = 1
+        self._chunk, self._root_helps = 1, workers.root_may_help
         # Spent on calls, by worker; rank 0 itself comes last.
         self.seconds = [0.0] * (workers.size + 1)
         # Running sums over recent calls: their number, their time, its part beyond twice the mean, and its variance.
@@ -68,15 +70,23 @@ class Scheduler:
     @property
     def processes(self) -> int:
         """That may be given work now."""
-        return self.workers.size * self.workers.are_free + self.workers.root_may_help
+        return self.workers.processes if self.workers.are_free else 1
 
     @property
     def is_idle(self) -> bool:
         return not self._queue and not any(self._sent)
 
-    def submit(self, function: Any, items: Any, chunk: int | None = None, priority: int = 0, tag: Any = None) -> None:
+    def submit(
+        self,
+        function: Any,
+        items: Any,
+        chunk: int | None = None,
+        priority: int = 0,
+        tag: Any = None,
+        is_timed: bool = True,
+    ) -> None:
         """The lowest priority goes first. Nothing is sent until the next `poll`."""
-        heapq.heappush(self._queue, Request(priority, next(self._numbers), function, items, chunk, tag))
+        heapq.heappush(self._queue, Request(priority, next(self._numbers), function, items, chunk, is_timed, tag))
         self.waiting += len(items)
 
     def first_priority(self) -> float:
@@ -89,7 +99,7 @@ class Scheduler:
     def poll(self, block: bool = True) -> list[Piece]:
         """The pieces that have been finished since the last call. With `block`, there is at least one."""
         self._dispatch()
-        may_help = block and self._queue and self._root_helps()
+        may_help = block and self._queue and self._root_helps
         pieces = self._receive(block and not may_help)
         if may_help and not pieces:
             piece = self._take()
@@ -97,13 +107,25 @@ class Scheduler:
         self._dispatch()
         return pieces
 
-    def map(self, function: Callable[[Caller, Any], Any], items: Sequence[Any] | Any, chunk: int | None) -> list[Piece]:
+    def map(
+        self, function: Callable[[Caller, Any], Any], items: Any, chunk: int | None, is_timed: bool = True
+    ) -> list[Piece]:
         """Wait for all of one request. Its pieces come back in order."""
-        self.submit(function, items, chunk)
+        self.submit(function, items, chunk, is_timed=is_timed)
         pieces = []
         while not self.is_idle:
             pieces += self.poll()
         return sorted(pieces, key=lambda piece: piece.items.start)
+
+    def is_quicker_here(self, calls: int) -> bool:
+        """Whether rank 0 could make so many calls alone in the time that sharing them would cost."""
+        return self.workers.root_may_help and (calls == 1 or calls * self.seconds_per_call < 2 * MESSAGE_SECONDS)
+
+    def note_calls(self, calls: int, seconds: float, worker: int = -1) -> None:
+        # A process's first call may load data or compile.
+        if self.seconds[worker]:
+            self._note_time(calls, seconds)
+        self.seconds[worker] += seconds
 
     def _note_time(self, calls: int, seconds: float) -> None:
         kept, expected = MEMORY**calls, calls * self.seconds_per_call if self._calls else seconds
@@ -111,8 +133,13 @@ class Scheduler:
         self._excess = kept * self._excess + max(0.0, seconds - 2 * expected)
         self._squares = kept * self._squares + (seconds - expected) ** 2
 
-    def _root_helps(self) -> bool:
-        """While rank 0 is in an unusually long call, all others run out of work. That must cost less than it adds."""
+    def _root_should_help(self) -> bool:
+        """While rank 0 is in an unusually long call, all others run out of work. That must cost less than it adds.
+
+        If a worker can stand in for it, all that it adds is the messages that it spares.
+        """
+        if self.workers.has_stand_in and self._calls and self.seconds_per_call > MESSAGE_SECONDS:
+            return False
         stalled_share = self._excess / self._time if self._time else 0.0
         return self.workers.root_may_help and (self.processes - 1) * (stalled_share + DISPATCH_SHARE) < 1
 
@@ -120,10 +147,13 @@ class Scheduler:
         """Give each idle worker a chunk. If calls are plenty, give each a second, so that it never waits for us."""
         if not self._queue or not self.workers.are_free:
             return
-        self._chunk = self._chunk_size()
-        for_root = self._chunk if self._root_helps() else 0
+        should_help = self._root_should_help()
+        available = self.workers.available(wanted := self.workers.size - (should_help and self.workers.has_stand_in))
+        self._chunk = self._chunk_size(alone=not available)
+        self._root_helps = should_help or available < wanted
+        for_root = self._chunk if self._root_helps else 0
         for held in (0, 1):
-            for worker, sent in enumerate(self._sent):
+            for worker, sent in enumerate(self._sent[:available]):
                 if not self._queue or (held and (self._queue[0].chunk or self.waiting <= for_root)):
                     return
                 if len(sent) == held:
@@ -138,7 +168,7 @@ class Scheduler:
         self.waiting -= request.taken - first
         return Piece(request, slice(first, request.taken))
 
-    def _chunk_size(self) -> int:
+    def _chunk_size(self, alone: bool) -> int:
         """An equal share of the queue, less what its time may vary by, so that all finish together.
 
         With n calls each and a coefficient of variation v, that is n / (1 + 2v / sqrt(n)), after Hummel et al. (1992).
@@ -146,6 +176,8 @@ class Scheduler:
         if not self._calls:
             return 1
         each = max(self.seconds_per_call, 1e-9)
+        if alone:
+            return ceil(LONGEST_CHUNK_SECONDS / each)
         variation, share = sqrt(self._squares / self._calls) / each, self.waiting / self.processes
         longest = LONGEST_CHUNK_SECONDS / each / (1 + 10 * variation**2)
         return max(ceil(MESSAGE_SECONDS / each), round(min(share / (1 + 2 * variation / sqrt(share)), longest)))
@@ -166,8 +198,8 @@ class Scheduler:
             self.cancel()
             self._sent = [deque() for _ in self._sent]
             raise error
-        # A process's first call may load data or compile.
-        if piece.request.chunk is None and self.seconds[worker]:
-            self._note_time(piece.items.stop - piece.items.start, seconds)
-        self.seconds[worker] += seconds
+        if piece.request.is_timed:
+            self.note_calls(piece.items.stop - piece.items.start, seconds, worker)
+        else:
+            self.seconds[worker] += seconds
         return piece._replace(result=result)

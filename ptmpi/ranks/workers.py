@@ -35,6 +35,22 @@ class Workers:
     # Whether they take tasks now. Ranks do so only while they are not moving their own walkers.
     are_free = False
     root_may_help = True
+    # Whether the last worker shares a core with rank 0, and is only for times when rank 0 does not help.
+    has_stand_in = False
+
+    @property
+    def processes(self) -> int:
+        """That can make calls at one time."""
+        return self.size + self.root_may_help - self.has_stand_in
+
+    def available(self, wanted: int) -> int:
+        """How many of the first `wanted` can be sent tasks. Others may still be starting."""
+        return wanted
+
+    def admit_by(self, check: Callable[[range], None]) -> None:
+        """Call `check` with the workers that have started, and with any others before their first task."""
+        if self.size:
+            check(range(self.size))
 
     def name(self, worker: int) -> str:
         raise NotImplementedError
@@ -46,14 +62,14 @@ class Workers:
         """The replies that have come, each with its worker. With `block`, there is at least one."""
         raise NotImplementedError
 
-    def ask_each(self, task: Task) -> list[Any]:
-        """Every worker's result for one and the same task."""
-        for worker in range(self.size):
+    def ask_each(self, task: Task, workers: range) -> list[Any]:
+        """The results of these idle workers for one and the same task."""
+        for worker in workers:
             self.send(worker, task)
         replies: dict[int, Reply] = {}
-        while len(replies) < self.size:
+        while len(replies) < len(workers):
             replies.update(self.receive(block=True))
         for _, reply in sorted(replies.items()):
             if reply.error is not None:
                 raise reply.error
-        return [replies[worker].result for worker in range(self.size)]
+        return [replies[worker].result for worker in workers]

@@ -193,7 +193,7 @@ def test_cobaya_run_pauses_and_resumes_on_other_ranks_with_the_same_chains(tmp_p
 
 
 def test_processes_give_the_same_chains(tmp_path, serial_chains):
-    done = cobaya_run(tmp_path, None, **QUICK, processes=2)
+    done = cobaya_run(tmp_path, None, **QUICK, processes=2, call_timeout=600)
     assert done.returncode == 0 and chains(tmp_path) == serial_chains, done.stdout + done.stderr
 
 

@@ -1,8 +1,8 @@
 """The seconds that each feature takes through Python, the command line, `processes=2` and `mpiexec -n 2`.
 
 A cell is the wall time of a whole run, with its output and its summary, so the script needs two idle cores. All four
-interfaces must make the same calls and the same draws. Python's own start and the imports are in the row "Start-up",
-except that each run with `processes` starts new workers, which import the model's module and with it scipy.stats.
+interfaces must make the same calls and the same draws. Python's own start and the imports are in the row "Start-up".
+Each run with `processes` starts new workers, and works alone while they import the model's module.
 The likelihoods take some tens of microseconds, so the parallel figures show the cost of sharing calls, not the gain.
 """
 

@@ -64,13 +64,16 @@ def test_the_default_sampler_gets_the_evidence(tmp_path):
     assert result.log_evidence == pytest.approx(np.log(np.pi * 2**0.5 / 144), abs=4 * result.log_evidence_error)
 
 
-def test_two_processes_give_the_same_draws(tmp_path, serial):
-    fit(tmp_path / "fit", processes=2, **SHORT)
+@pytest.mark.parametrize("call_timeout", [None, 600], ids=["with the main one", "workers alone"])
+def test_two_processes_give_the_same_draws(tmp_path, serial, call_timeout):
+    fit(tmp_path / "fit", processes=2, call_timeout=call_timeout, **SHORT)
     assert np.array_equal(ptmpi.load(tmp_path / "fit").draws, serial.draws)
 
 
 @pytest.mark.parametrize(
-    "options", [{"ctrl_c_after": 1200}, {"ctrl_c_after": 600, "processes": 2}], ids=["serial", "processes"]
+    "options",
+    [{"ctrl_c_after": 1200}, *({"ctrl_c_after": 600, "processes": 2, "call_timeout": limit} for limit in (None, 600))],
+    ids=["serial", "while workers start", "on workers"],
 )
 def test_ctrl_c_pauses_and_the_run_resumes(tmp_path, serial, options):
     assert "Paused" in fit(tmp_path / "fit", EXIT_PAUSED, **options, **SHORT).stderr
