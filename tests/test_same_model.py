@@ -167,8 +167,8 @@ def test_many_ranks_with_a_likelihood_of_hits_and_misses_are_not_refused():
     class Many(Workers):
         size = 300
 
-        def ask_each(self, task):
-            return [task.function(evaluator.caller, task.argument) for _ in range(self.size)]
+        def ask_each(self, task, workers):
+            return [task.function(evaluator.caller, task.argument) for _ in workers]
 
     rng = np.random.default_rng(0)
     model = ptmpi.Model(lambda x: np.where(rng.random(len(x)) < 0.5, 0, -np.inf), box(2), vectorized=True)
@@ -176,4 +176,4 @@ def test_many_ranks_with_a_likelihood_of_hits_and_misses_are_not_refused():
         evaluator = Evaluator(model, Ranks(), Many())
         evaluator.evaluate(model.draw_prior(4, rng))
         with np.errstate(all="ignore"):
-            check_workers(evaluator)
+            check_workers(evaluator, range(300))

@@ -165,7 +165,8 @@ def test_stretches_of_cancelling_pairs_stay_exact_and_a_wrong_ratio_does_not(pha
     turns = rig.turns(30)["stretch pair"]
     drift, moved = rig.drift(turns, 4000)
     assert drift < CHANCE_LIMIT and moved.mean() > 0.3
-    monkeypatch.setattr(local_moves.Amplitude, "log_jacobian", lambda *_: 0.0)
+    offer = local_moves.Turn.offer
+    monkeypatch.setattr(local_moves.Turn, "offer", lambda turn, slots, ratio, can: offer(turn, slots, -ratio, can))
     assert rig.drift(turns, 4000)[0] > CHANCE_LIMIT
 
 
