@@ -179,6 +179,14 @@ def test_a_raised_budget_searches_more():
     assert search.discoveries == 2
 
 
+def test_a_surprise_is_climbed_however_dear_a_climb_is():
+    search, setup, _ = begin(pair(5, 0.1), goal=Goal(60_000))
+    assert finish(search, setup).discoveries == 1
+    search.state.climb_calls = 20_000 * search.state.started
+    search.review(raised := replace(setup, goal=Goal(3_000_000)))
+    assert finish(search, raised).discoveries == 2
+
+
 def test_a_point_that_the_sampler_hands_over_is_climbed_only_if_no_mode_explains_it():
     search, setup, _ = begin(pair(5, 0.05), goal=Goal(60_000))
     finish(search, setup)

@@ -12,17 +12,16 @@ from ptmpi.estimators.factor import Factor
 from ptmpi.model import Model
 from ptmpi.search import limited_memory
 from ptmpi.search.objective import Objective, Routine
+from ptmpi.search.optima import LEVEL
 from ptmpi.search.rows import Rows
 
 # Lengths are in units of the prior's spread. A bound's margin begins at about MARGIN_START.
-LONGEST_STEP, MARGIN_START, STEP_IN_MARGIN = 1.5, 1.6, 0.4
+LONGEST_STEP, MARGIN_START = 1.5, 1.6
 LINE_TRIES = 10
-# A line's first try promises at most this many times the last gain, so that a climb does not leap off a narrow peak.
+# A line's first try promises at most this many times the last gain, which saves tries that overshoot.
 GAIN_GROWTH = 3.0
 # A climb has converged when two steps in a row have each gained, and promised, less than this many nats.
 LEAST_GAIN = 0.002
-# A climb that could still gain this many nats by a Newton step has stalled, and is no evidence of a peak.
-STALL_GAIN = 0.1
 MOST_RESTARTS = 2
 # Below this noise, forward differences over a thousandth of a standard deviation serve. Above it they are central.
 SMOOTH = 1e-6
@@ -85,12 +84,12 @@ class Climbs(Rows):
     ) -> Routine["Climbs"]:
         """`top` is the value that a peak is expected to have. It sets the first step's length (Polyak 1969)."""
         value, slope = yield from objective.values_and_slopes(
-            v, np.full(v.shape, np.clip(noise, SMOOTH, MARGIN_START / 4)), noise > SMOOTH
+            v, np.full(v.shape, np.clip(noise, SMOOTH, LONGEST_STEP / 4)), noise > SMOOTH
         )
         count, curvature = len(v), 1 / variances_of(covariance)
         line = np.zeros(v.shape), *np.zeros((3, count)), np.zeros(count, bool)
         climbs = cls(v, value, slope, covariance, curvature, parent, number, *line, *np.zeros((4, count), int))
-        climbs._aim(np.arange(count), 2 * np.maximum(top - value, v.shape[1]), objective)
+        climbs._aim(np.arange(count), objective, 2 * np.maximum(top - value, v.shape[1]))
         return climbs.take(np.isfinite(value))
 
     @property
@@ -115,7 +114,7 @@ class Climbs(Rows):
             gain, quick = reached[higher] - self.value[moved], near_top[higher] & (self.tries[moved] <= 2)
             self._move(moved, v[higher], reached[higher], max(LEAST_GAIN, noise))
             self._update(moved, tried[higher], slope[higher])
-            self._aim(moved, GAIN_GROWTH * np.maximum(gain, STALL_GAIN), objective)
+            self._aim(moved, objective, GAIN_GROWTH * np.maximum(gain, LEVEL))
             # Where the last line was easy, the first try may do, which saves a batch.
             self.measuring[moved] = quick
         self.stop(self.tries >= LINE_TRIES + 2 * self.measuring)
@@ -128,16 +127,16 @@ class Climbs(Rows):
         else:
             self.curvature[0] = np.linalg.pinv(covariance, rcond=1e-30, hermitian=True).diagonal()
         self.restarts[0] += 1
-        self._aim(np.zeros(1, int), np.full(1, np.inf), objective)
+        self._aim(np.zeros(1, int), objective)
 
     def _differences(self, rows: np.ndarray, noise: float) -> np.ndarray:
         """Steps of √noise standard deviations balance the error from noise against that from curvature."""
         relative = np.sqrt(max(noise, SMOOTH))
         return np.clip(
-            relative / np.sqrt(self.curvature[rows]), 1e-13, min(relative, MARGIN_START / 4) if noise > SMOOTH else 1e-4
+            relative / np.sqrt(self.curvature[rows]), 1e-13, min(relative, LONGEST_STEP / 4) if noise > SMOOTH else 1e-4
         )
 
-    def _aim(self, rows: np.ndarray, most_promise: np.ndarray, objective: Objective) -> None:
+    def _aim(self, rows: np.ndarray, objective: Objective, most_promise: np.ndarray | float = np.inf) -> None:
         """Lay a new line for climbs whose slope is fresh. Those for which it does not rise have ended."""
         v, slope = self.v[rows], self.slope[rows]
         direction = self._times_covariance(rows, slope)
@@ -156,10 +155,9 @@ class Climbs(Rows):
     def _longest(self, rows: np.ndarray, objective: Objective) -> np.ndarray:
         # Deep in a margin the slope all but vanishes, so a climb that leapt there would not come back.
         v, direction = self.v[rows], self.direction[rows]
-        room = np.clip(MARGIN_START + STEP_IN_MARGIN - v * np.sign(direction), STEP_IN_MARGIN, LONGEST_STEP)
         free = np.maximum(LONGEST_STEP, np.abs(v) / 2)
         toward_bound = np.where(direction > 0, np.isfinite(objective.space.high), np.isfinite(objective.space.low))
-        return (np.where(toward_bound, room, free) / np.abs(direction)).min(axis=1)
+        return (np.where(toward_bound, LONGEST_STEP, free) / np.abs(direction)).min(axis=1)
 
     def _follow_line(self, rows: np.ndarray, reached: np.ndarray, objective: Objective) -> np.ndarray:
         """Take in the values `reached`, and choose the next lengths. Returns which tries were near the line's top."""

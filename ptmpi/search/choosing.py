@@ -6,15 +6,16 @@ import numpy as np
 
 from ptmpi.search import starts
 from ptmpi.search.budget import POINTS_SHARE, SearchBudget
-from ptmpi.search.draws import Draws, Starts
-from ptmpi.search.findings import SearchFindings, Stage
+from ptmpi.search.draws import PARENTS, Draws, Starts
+from ptmpi.search.findings import PATIENCE, SearchFindings, Stage
 from ptmpi.search.objective import Objective
+from ptmpi.search.optima import Optima
 from ptmpi.search.starts import Ranking
 from ptmpi.search.surprise import Surprise
 
 # While there is something to look for, a stage's climbs may cost this share of its points, or else of its rays.
 CLIMB_SHARE, RAY_CLIMB_SHARE = 0.2, 0.5
-# Where the known modes predict badly, each weighty one calls for this many starts. A batch may always have as many.
+# Where the known modes predict badly, each of the heaviest calls for this many starts. A batch may have as many.
 STARTS_PER_MODE = 32
 # Starts by their rays, or else by chance, get this many turns where each other ranking gets one.
 RAY_TURNS = 4
@@ -82,21 +83,24 @@ class Choosing:
         return max(least, wanted if rugged else min(wanted, STARTS_PER_MODE))
 
     def _owed_starts(self) -> int:
-        """The search goes on for as many climbs again as it took to find its latest weighty mode."""
+        """The search goes on for as many climbs again as it took to find its latest mode."""
         state, budget = self.state, self.budget
-        wanted = 2 * state.started_at_news
+        wanted = PATIENCE * state.started_at_news
         if self.is_poorly_predicted:
             affordable = int(POINTS_SHARE * budget.whole / budget.cost_of_climb)
-            wanted = max(wanted, min(STARTS_PER_MODE * state.weighty_modes, affordable))
+            wanted = max(wanted, min(STARTS_PER_MODE * min(state.weighty_modes, PARENTS), affordable))
         # Less than a batch is rounded up.
         return max(wanted - state.started, budget.batch_size) * (wanted > state.started)
+
+    def _confirmed(self) -> Optima:
+        """Modes that lack arrivals are left out of some rankings, to be found again just as unknown ones would be."""
+        return self.state.optima.take(~self.state.unconfirmed)
 
     def _rankings(self, count: int) -> list[Ranking]:
         state, scattered, lines, rays = self.state, self.scattered, self.stage.lines, self.stage.rays
         values, rows = scattered.log_density, np.arange(len(scattered.x))
         rankings = [Ranking(scattered, self.surprise.score(values), low=True)] if self.surprise else []
-        # Modes that lack arrivals are left out, so that they are found again just as unknown ones would be.
-        confirmed = state.optima.take(~state.unconfirmed)
+        confirmed = self._confirmed()
         if 0 < len(confirmed) < len(state.optima):
             again = Surprise.of(scattered, confirmed, state.numbered, self.objective).score(values)
             derived = np.isin(scattered.parent, state.optima.number[state.unconfirmed])

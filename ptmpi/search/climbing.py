@@ -77,7 +77,8 @@ class Climbing:
                 return
             climbs, stopped = climbs.take([np.where(hopeful, climbs.value, -np.inf).argmax()]), np.zeros(1, int)
             climbs.restarts[:], allowance = MOST_RESTARTS, SEARCH_SHARE / 8 * self.budget.whole
-        examined = self._one_for_each_peak(climbs, stopped)
+        # The highest is recorded first, and stands for others that have ended on the same peak.
+        examined = stopped[np.argsort(-climbs.value[stopped], kind="stable")]
         others = np.delete(np.arange(len(climbs)), examined)
         groups = np.split(others, len(others)) if separately and len(others) else [others]
         seek_funnels = state.diverged <= MOST_FUNNELS and len(state.funnels) < MOST_FUNNELS
@@ -87,7 +88,10 @@ class Climbing:
         results = self.budget.setup.evaluate_each(
             [
                 *(self._climb(climbs.take(rows)) for rows in groups),
-                *(examine(climbs.take([row]), state, columns, objective, allowance) for row in examined),
+                *(
+                    examine(climbs.take([row]), state.optima, columns, objective, state.noise, allowance)
+                    for row in examined
+                ),
             ],
         )
         endings: list[Ending] = results[len(groups) :]
@@ -125,15 +129,6 @@ class Climbing:
         routines = [measure_noise(*line, objective) for line in zip(objective.to_free(u), directions, strict=True)]
         if measured := [noise for noise in setup.evaluate_each(routines) if noise is not None]:
             state.noise = max(measured)
-
-    def _one_for_each_peak(self, climbs: Climbs, rows: np.ndarray) -> list[int]:
-        """Of `rows`, the highest of each group that seems to stand on one peak. The others wait for its result."""
-        chosen: list[int] = []
-        for row in rows[np.argsort(-climbs.value[rows], kind="stable")].tolist():
-            level = np.abs(climbs.value[chosen] - climbs.value[row]) < tolerance(self.state.noise)
-            if not (level & (np.abs(climbs.v[chosen] - climbs.v[row]).max(axis=1) < SAME_PLACE)).any():
-                chosen.append(row)
-        return chosen
 
     def _record(self, ending: Ending) -> None:
         state, parent = self.state, int(ending.climb.parent[0])
@@ -177,10 +172,9 @@ class Climbing:
         optima = Optima.joined([optima, new])
         state.optima = optima = optima.take(np.argsort(-optima.log_masses(), kind="stable")[:most])
         share = optima.shares()[optima.number == new.number[0]].sum() * (original is None)
-        if share > WEIGHTY_SHARE:
-            state.started_at_news, state.discoveries = max(state.started_at_news, climb), state.discoveries + 1
+        state.discoveries += bool(share > WEIGHTY_SHARE)
         if share > UNSEEN_MASS:
-            state.points_at_news = state.points
+            state.points_at_news, state.started_at_news = state.points, max(state.started_at_news, climb)
 
     def _original_of(self, new: Optima) -> int | None:
         """The row of an optimum of which `new` is a label-switched copy that the table had no room for."""

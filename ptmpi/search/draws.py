@@ -48,10 +48,6 @@ class Draws:
     def pending(self) -> bool:
         return self.done < len(self.x)
 
-    @property
-    def best_from_prior(self) -> float:
-        return float(self.log_density[: self.from_prior].max(initial=-np.inf))
-
     def prior_ranks(self) -> np.ndarray:
         """The draws from the prior as points of the unit cube, in which no parameter's tails outweigh the others."""
         return self.x[: self.from_prior].argsort(axis=0).argsort(axis=0) / self.from_prior
@@ -78,14 +74,19 @@ class Starts(Rows):
 
 def scattered(from_prior: int, others: int, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:
     """Draws from the prior, and `others` where small modes tend to be: beside known ones, and away from the bounds."""
-    model, space, centre = objective.model, objective.space, objective.prior_centre
+    model, space = objective.model, objective.space
     beside, parent = about_modes(others // 2 if len(optima) else 0, optima, objective, rng, every_scale=True)
-    # With many parameters every prior draw lies far from the middle, and priors are chosen to surround the modes.
-    outer = space.forward(objective.widened(model.draw_prior(others - len(beside), rng)))[0]
-    inner = centre + (outer - centre) * rng.random((len(outer), 1))
+    inner = toward_middle(
+        space.forward(objective.widened(model.draw_prior(others - len(beside), rng)))[0], objective, rng
+    )
     plain = objective.widened(even_prior_draws(from_prior, model, rng))
     x = np.concatenate([plain, space.backward(np.concatenate([inner, beside]))[0]])
     return Draws.at(x, np.concatenate([np.full(len(x) - len(beside), -1), parent]), from_prior)
+
+
+def toward_middle(u: np.ndarray, objective: Objective, rng: np.random.Generator) -> np.ndarray:
+    """With many parameters every prior draw lies far from the middle, and priors are chosen to surround the modes."""
+    return objective.prior_centre + (u - objective.prior_centre) * rng.random((len(u), 1))
 
 
 def lines(columns: np.ndarray, optima: Optima, objective: Objective, rng: np.random.Generator) -> Draws:

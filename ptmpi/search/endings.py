@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ptmpi.search.bfgs import MOST_RESTARTS, STALL_GAIN, Climbs, covariance_of
+from ptmpi.search.bfgs import MOST_RESTARTS, Climbs, covariance_of
 from ptmpi.search.curvature import hessian_cost, measure_quadratic
-from ptmpi.search.findings import SearchFindings
 from ptmpi.search.funnels import Funnel, measure_funnel
 from ptmpi.search.objective import Objective, Routine
-from ptmpi.search.optima import Optima, capacity, tolerance
+from ptmpi.search.optima import LEVEL, Optima, capacity, tolerance
 
 # A climb that is still rising this many of the prior's spreads from its centre has diverged.
 FAR_OUT = 3.0
@@ -33,12 +32,11 @@ class Ending:
 
 
 def examine(
-    climb: Climbs, state: SearchFindings, columns: set[int], objective: Objective, affordable: float
+    climb: Climbs, optima: Optima, columns: set[int], objective: Objective, noise: float, affordable: float
 ) -> Routine[Ending]:
     """`climb` has one row. Funnels are looked for along `columns`."""
     v, value, ndim = climb.v[0], float(climb.value[0]), objective.model.ndim
-    optima, noise = state.optima, state.noise
-    level = not climb.running[0] and (climb.slope**2 / climb.curvature).sum() < STALL_GAIN + tolerance(noise)
+    level = not climb.running[0] and (climb.slope**2 / climb.curvature).sum() < LEVEL + tolerance(noise)
     if not level and np.abs(v).max() > FAR_OUT:
         # Down a funnel the density rises without end, and walkers that were sent there would stick.
         funnels, cost = [], 2 * hessian_cost(objective.model)
@@ -57,17 +55,14 @@ def examine(
         arrived = level or value > optima.value[near] - ndim / 2 - tolerance(noise)
         return Ending(climb, reached=int(optima.number[near]) if arrived else None)
 
-    if not level and len(optima) and value - objective.penalty(u) < state.best_prior_draw:
-        # A fresh start would be the better bet.
-        return Ending(climb)
-
     quadratic = yield from measure_quadratic(u, climb.covariance[0], objective, noise, ndim**2 <= affordable)
     if not (np.isfinite(quadratic.hessian).all() and quadratic.point.feasible.all()):
         return Ending(climb)
     optimum, stretch = Optima.one(u, quadratic, objective), objective.stretch(u)
     factor, slope = optimum.factor(0), quadratic.slope * stretch
     factor = factor._replace(widths=factor.widths * objective.prior_spread / stretch)
-    short = (factor.white_gradients(slope) ** 2).sum() / 2 > STALL_GAIN + ndim * noise
+    # A climb that could still gain by a Newton step has stalled, and is no evidence of a peak.
+    short = (factor.white_gradients(slope) ** 2).sum() / 2 > LEVEL + ndim * noise
     optimum.converged[:] = not (short or quadratic.at_wall)
     if short and climb.restarts[0] < MOST_RESTARTS and affordable > 2 * hessian_cost(objective.model):
         climb.restart(slope, covariance_of(factor, objective.model), objective)

@@ -18,6 +18,8 @@ PRIOR_DRAWS = 30_000
 ROUGH_FACTOR = 5
 # Noise above this many nats is rounding or simulation. Less comes from floating point, or a solver's tolerance.
 ROUGH_NOISE = 1e-3
+# The search goes on for this many times as long as it took to find its latest mode.
+PATIENCE = 2
 # A mode that was reached this often says that others of its size would have been reached too.
 ARRIVALS = 3
 # The share of the posterior that modes with fewer arrivals may hold.
@@ -80,10 +82,9 @@ class SearchFindings:
     ray_points: int = 0
     # As many as it takes for lines to meet the narrowest peaks of rugged parameters.
     resolving_points: int = 0
-    best_prior_draw: float = -np.inf
     # Prior draws, each counted by the chance that it would have led to a climb had it lain in a narrow mode.
     effective_draws: float = 0.0
-    # Climbs: all, and those up to the one that found the latest weighty mode.
+    # Climbs: all, and those up to the one that found the latest mode above UNSEEN_MASS.
     started: int = 0
     started_at_news: int = 0
     stalled: int = 0
@@ -118,7 +119,7 @@ class SearchFindings:
         if not self.rough:
             return PRIOR_DRAWS
         # Among very many peaks, the best so far stands only once as much search again has not beaten it.
-        patience = 2 * self.points_at_news if self.rugged.any() and not self.crowded else 0
+        patience = PATIENCE * self.points_at_news if self.rugged.any() and not self.crowded else 0
         return max(ROUGH_FACTOR * PRIOR_DRAWS, self.resolving_points, patience)
 
     @property

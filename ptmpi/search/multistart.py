@@ -201,7 +201,6 @@ class ModeSearch(Search):
             stage.scattered = stages.scatter(stage)
         elif stage.scattered.pending:
             self._evaluate(stage.scattered, setup)
-            self.state.best_prior_draw = max(self.state.best_prior_draw, stage.scattered.best_from_prior)
         elif stage.rays.points and stage.rays.points.pending:
             self._evaluate(stage.rays.points, setup)
         elif stages.lay_rays(stage, stage.scattered):
