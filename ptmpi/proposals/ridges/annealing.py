@@ -97,7 +97,7 @@ class Annealing:
         if not len(stage.log_weight):
             self.proposal, self.stages_left = None, 0
             return
-        self.latest = [*self.latest[1 - POOLED_BATCHES :], stage]
+        self.latest = [*self.latest, stage][-POOLED_BATCHES:]
         self.beta = self._raised()
         maps = [each for each in networks_of(self.proposal) if each.thin]
         if maps and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size:

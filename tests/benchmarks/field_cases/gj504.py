@@ -57,7 +57,7 @@ def priors(plx=(56.95, 0.26), mass=(1.22, 0.08)):
     )
 
 
-def reference(batches=30, n=100_000, k=1):
+def weighted_draws(batches, n=100_000, k=1):
     """OFTI's scale-and-rotate with importance weights and the Jacobian: independent draws, and the evidence."""
     rng, xs, ws = np.random.default_rng(0), [], []
     for _ in range(batches):
@@ -78,10 +78,14 @@ def reference(batches=30, n=100_000, k=1):
         x[:, 5] = (M + (T[k] - 58849) / (YEAR * np.sqrt(x[:, 0] ** 3 / x[:, 7]))) % 1
         ws.append(np.exp(np.delete(terms(x), k, 1).sum(1)) / (sep * np.log(1e7) * 360) * (x[:, 0] < 1e4))
         xs.append(x)
-    x, w = np.concatenate(xs), np.concatenate(ws)
+    return np.concatenate(xs), np.concatenate(ws)
+
+
+def reference():
+    x, w = weighted_draws(30)
     q = {p: np.quantile(x[:, j], LEVELS, weights=w, method="inverted_cdf").tolist() for j, p in enumerate(NAMES)}
     return dict(
-        how=reference.__doc__,
+        how=weighted_draws.__doc__,
         levels=LEVELS,
         ess=w.sum() ** 2 / (w**2).sum(),
         log_evidence=np.log(w.mean()),
