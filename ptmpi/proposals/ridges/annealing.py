@@ -82,8 +82,13 @@ class Annealing:
     # None before the first batch, and if annealing has failed.
     proposal: Fit | None = None
     latest: list[Stage] = field(default_factory=list)
+    # Those made so far, and those of them at β = 1.
     stages: int = 0
-    stages_left: int = LAST_STAGES
+    last_stages: int = 0
+
+    @property
+    def is_done(self) -> bool:
+        return self.last_stages >= LAST_STAGES or (self.stages > 0 and self.proposal is None)
 
     @property
     def efficiency(self) -> float:
@@ -95,7 +100,7 @@ class Annealing:
         rng, before = setup.random.independent("annealing", self.stages), self.beta
         stage, self.stages = self._drawn(space, setup, rng), self.stages + 1
         if not len(stage.log_weight):
-            self.proposal, self.stages_left = None, 0
+            self.proposal = None
             return
         self.latest = [*self.latest, stage][-POOLED_BATCHES:]
         self.beta = self._raised()
@@ -110,7 +115,7 @@ class Annealing:
         training = Training(*map(np.concatenate, zip(*pieces, strict=True)))
         new_orders = MAPS * (before < 1) if self.beta == 1 else int(self.stages % ORDER_STAGES == 0)
         self.proposal = fitted_networks(self.proposal, training, new_orders, space, setup.spread, rng)
-        self.stages_left = self.stages_left - (self.beta == 1) if self.proposal else 0
+        self.last_stages += self.beta == 1
 
     def _drawn(self, space: Reparameterisation, setup: Setup, rng: np.random.Generator) -> Stage:
         size, proposal = self.batch_size, self.proposal

@@ -79,7 +79,7 @@ class RidgeLearner(ProposalLearner):
     def _anneal(self, annealing: Annealing, setup: Setup) -> None:
         """One stage. After the last, the networks take the fit's place if their batch was worth more than its own."""
         state, before = self.state, setup.evaluations()
-        if annealing.stages_left and state.calls < MOST_ANNEALING_SHARE * self.budget(setup):
+        if not annealing.is_done and state.calls < MOST_ANNEALING_SHARE * self.budget(setup):
             annealing.advance(self.space, setup)
             state.calls += setup.evaluations() - before
             return

@@ -36,7 +36,7 @@ def orbit_tail():
         random=Randomness(3),
         spread=lambda fit, tasks: [fit(None, t) for t in tasks],
     )
-    while annealing.stages_left and target.calls < 1_500_000:
+    while not annealing.is_done and target.calls < 1_500_000:
         annealing.advance(space, setup)
     x, weight = gj504.weighted_draws(2)
     edge = np.quantile(x[:, 0], 0.95, weights=weight, method="inverted_cdf")
@@ -58,7 +58,8 @@ def orbit_tail():
         walkers.table[moves] = new.table[moves]
         stays &= walkers.x[:, 0] > edge
     calls = (target.calls - learning) / 1000 if maps else np.inf
-    return calls < 150 and learning < 1_000_000, f"{calls:.0f} calls to leave the tail, {learning:,} to learn"
+    # An independent draw costs about 2.7 times as much, and a run has 2,500,000 calls left for 4,000 of them.
+    return calls < 230 and learning < 1_000_000, f"{calls:.0f} calls to leave the tail, {learning:,} to learn"
 
 
 def whole_run(name, most_calls, **settings):
@@ -85,7 +86,7 @@ ABLATIONS = [
     of("annealing", "LAST_STAGES", 1, "Further stages at β = 1"),
     of("fit", "BLUR", 0, "Blurring the draws along the ridge"),
     of("autoregressive", "MOST_PAIRED_ANGLES", 0, "Sums and differences of angles"),
-    of("autoregressive", "CONCENTRATED", 0, "A direction for an angle that goes round"),
+    of("autoregressive", "CONCENTRATED", 0, "A direction for an angle that goes round", whole_run("winding", 1_500_000)),
     of("autoregressive", "MOST_DRIFT", np.inf, "Fresh networks after a drift"),
     of("training", "STEP_NATS", np.inf, "Smaller steps for thinner laws", ring),
 ]
