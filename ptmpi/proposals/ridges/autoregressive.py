@@ -14,10 +14,6 @@ from ptmpi.transforms import Reparameterisation
 
 # Sums and differences of two angles are inputs too, with up to this many angles.
 MOST_PAIRED_ANGLES = 6
-# An angle goes all the way round if its mean resultant length is below this.
-CONCENTRATED = 0.8
-# Added to the cosine that a network gives, so that the direction stays put where the angle has none.
-ANCHOR = 0.3
 # A network starts afresh once a mean has moved by this many standard deviations, or a log of one by as much.
 MOST_DRIFT = 0.5
 # A coordinate is thin, and runs across a ridge, if its law gains this many nats.
@@ -28,8 +24,7 @@ THIN = 1.0
 class Conditional:
     """The law of one coordinate, given some others.
 
-    Angles enter as cosines and sines. An angle that goes all the way round is measured from a direction, which the
-    network also gives as a cosine and a sine. So a ridge that winds about a torus is nowhere cut.
+    Angles enter as cosines and sines. An angle's own law covers the turn about its mean direction.
     """
 
     column: int
@@ -43,7 +38,6 @@ class Conditional:
     centre: float
     spread: float
     period: float
-    goes_round: bool
     layers: network.Layers
     # The nats by which it beats a normal law of that spread, for a held-out draw.
     gain: float = 0.0
@@ -62,55 +56,40 @@ class Conditional:
         resultant = np.exp(2j * np.pi / period * values).mean() if period else 1.0
         centre = float(np.angle(resultant) * period / (2 * np.pi) if period else values.mean())
         offsets = wrapped(values - centre, period)
-        spread, goes_round = float(offsets.std()), bool(abs(resultant) < CONCENTRATED)
-        biases = np.append(logistics.first_outputs(offsets / spread), np.zeros(2 * goes_round))
+        spread = float(offsets.std())
+        biases = logistics.first_outputs(offsets / spread)
         layers, scales = network.untrained(inputs.shape[1], biases, rng), (inputs.mean(axis=0), inputs.std(axis=0))
-        return cls(column, given, straight, phases, *scales, centre, spread, period, goes_round, layers)
+        return cls(column, given, straight, phases, *scales, centre, spread, period, layers)
 
     def suits(self, u: np.ndarray) -> bool:
         """Whether these draws are spread about as those for which it was made."""
-        table = np.column_stack([self.inputs(u), wrapped(u[:, self.column] - self.centre, self.period) / self.spread])
+        table = np.column_stack([self.inputs(u), self.residual(u)])
         return bool(np.abs([table.mean(axis=0), np.log(table.std(axis=0))]).max() < MOST_DRIFT)
 
     def trained(self, u: np.ndarray, steps: int, step_size: float, rng: np.random.Generator) -> "Conditional":
-        offsets = wrapped(u[:, self.column] - self.centre, self.period)
-        layers = network.trained(self.layers, self.inputs(u), offsets, self.slopes, steps, step_size, rng)
+        layers = network.trained(self.layers, self.inputs(u), self.residual(u), logistics.slopes, steps, step_size, rng)
         return replace(self, layers=layers)
 
     def inputs(self, u: np.ndarray) -> np.ndarray:
         return (_raw_inputs(u, self.straight, self.phases) - self.input_centre) / self.input_spread
 
-    def outputs(self, u: np.ndarray) -> np.ndarray:
-        return network.outputs(self.layers, self.inputs(u))
+    def law(self, u: np.ndarray) -> Logistics:
+        """Of the `residual`, at each point."""
+        return Logistics.of(network.outputs(self.layers, self.inputs(u)))
 
     def log_density(self, u: np.ndarray) -> np.ndarray:
-        outputs = self.outputs(u)
-        return Logistics.of(outputs).log_density(self.residual(u[..., self.column], outputs)) - np.log(self.spread)
+        return self.law(u).log_density(self.residual(u)) - np.log(self.spread)
 
-    def residual(self, values: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """The coordinate as the mixture has it: standardised, and for an angle within half a turn of zero."""
-        return wrapped(values - self.centre - self._direction(outputs), self.period) / self.spread
+    def residual(self, u: np.ndarray) -> np.ndarray:
+        """The coordinate, standardised, and for an angle within half a turn of zero."""
+        return wrapped(u[..., self.column] - self.centre, self.period) / self.spread
 
-    def coordinate(self, residual: np.ndarray, outputs: np.ndarray, cut: float) -> np.ndarray:
+    def coordinate(self, residual: np.ndarray, cut: float) -> np.ndarray:
         """The inverse of `residual`, into the turn that starts at `cut`. More than half a turn gives NaN."""
-        values = residual * self.spread + self.centre + self._direction(outputs)
+        values = residual * self.spread + self.centre
         if not self.period:
             return values
         return np.where(np.abs(residual * self.spread) < self.period / 2, cut + (values - cut) % self.period, np.nan)
-
-    def slopes(self, outputs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Of the log density, by the outputs. Least squares on cosine and sine is added, to start a direction off."""
-        slopes = logistics.slopes(outputs, wrapped(offsets - self._direction(outputs), self.period) / self.spread)
-        if not self.goes_round:
-            return slopes
-        radian, cosine, sine = self.period / (2 * np.pi), outputs[-2] + ANCHOR, outputs[-1]
-        # A turn moves all centres alike. The direction's slope is endless where the cosine and sine vanish.
-        turning = slopes[logistics.CENTRES].sum(axis=0) * (radian / self.spread) / (cosine**2 + sine**2 + ANCHOR**2)
-        errors = np.array([np.cos(offsets / radian), np.sin(offsets / radian)]) - outputs[-2:]
-        return np.concatenate([slopes, turning * np.array([-sine, cosine]) + errors])
-
-    def _direction(self, outputs: np.ndarray) -> np.ndarray | float:
-        return np.arctan2(outputs[-1], outputs[-2] + ANCHOR) * (self.period / (2 * np.pi)) if self.goes_round else 0.0
 
 
 @dataclass(frozen=True)
@@ -130,8 +109,7 @@ class Autoregressive:
     def forward(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z, total = np.empty(u.shape), np.zeros(u.shape[:-1])
         for each in self.conditionals:
-            outputs = each.outputs(u)
-            z[..., each.column], log_slope = Logistics.of(outputs).forward(each.residual(u[..., each.column], outputs))
+            z[..., each.column], log_slope = each.law(u).forward(each.residual(u))
             total += log_slope - np.log(each.spread)
         return z, total
 
@@ -139,9 +117,8 @@ class Autoregressive:
     def backward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         u, total = np.zeros(z.shape), np.zeros(z.shape[:-1])
         for each in self.conditionals:
-            outputs = each.outputs(u)
-            residual, log_slope = Logistics.of(outputs).backward(z[..., each.column])
-            u[..., each.column] = each.coordinate(residual, outputs, self.cuts[each.column])
+            residual, log_slope = each.law(u).backward(z[..., each.column])
+            u[..., each.column] = each.coordinate(residual, self.cuts[each.column])
             total += log_slope - np.log(each.spread)
         return u, total
 
@@ -154,12 +131,11 @@ class Autoregressive:
         u, log_along = np.zeros(z.shape) if kept is None else kept.copy(), np.zeros(z.shape[:-1])
         thin = [each.column for each in self.thin]
         for each in self.conditionals:
-            outputs, column = each.outputs(u), each.column
-            law = Logistics.of(outputs)
+            law, column = each.law(u), each.column
             if kept is None or column in thin:
-                u[..., column] = each.coordinate(law.backward(z[..., column])[0], outputs, self.cuts[column])
+                u[..., column] = each.coordinate(law.backward(z[..., column])[0], self.cuts[column])
             if column not in thin:
-                log_along += law.log_density(each.residual(u[..., column], outputs)) - np.log(each.spread)
+                log_along += law.log_density(each.residual(u)) - np.log(each.spread)
         return u, log_along
 
 

@@ -8,8 +8,6 @@ import scipy  # it loads scipy.special on first use
 from ptmpi.transforms import LOG_SQRT_2PI
 
 TERMS = 4
-# Among a network's outputs.
-CENTRES = slice(TERMS, 2 * TERMS)
 # Of a term's scale, in standard deviations of its coordinate. Training cannot resolve a smaller one.
 LOG_SCALE_RANGE = -14.0, 3.0
 # Against overflow: distances are cut at this many scales, and the map reaches normal scores well short of that.
@@ -29,8 +27,8 @@ class Logistics(NamedTuple):
 
     @classmethod
     def of(cls, outputs: np.ndarray) -> "Logistics":
-        """From a network's first outputs: log weights up to a constant, centres, and log scales."""
-        log_weight, centre, log_scale = outputs[: 3 * TERMS].reshape(3, TERMS, *outputs.shape[1:])
+        """From a network's outputs: log weights up to a constant, centres, and log scales."""
+        log_weight, centre, log_scale = outputs.reshape(3, TERMS, *outputs.shape[1:])
         weight = np.exp(log_weight - log_weight.max(axis=0))
         return cls(weight / weight.sum(axis=0), centre, np.exp(-log_scale.clip(*LOG_SCALE_RANGE)))
 

@@ -86,7 +86,12 @@ ABLATIONS = [
     of("annealing", "LAST_STAGES", 1, "Further stages at β = 1"),
     of("fit", "BLUR", 0, "Blurring the draws along the ridge"),
     of("autoregressive", "MOST_PAIRED_ANGLES", 0, "Sums and differences of angles"),
-    of("autoregressive", "CONCENTRATED", 0, "A direction for an angle that goes round", whole_run("winding", 1_500_000)),
-    of("autoregressive", "MOST_DRIFT", np.inf, "Fresh networks after a drift"),
+    of(
+        "autoregressive",
+        "MOST_DRIFT",
+        np.inf,
+        "Fresh networks after a drift",
+        whole_run("thin_ring", 1_000_000, RING=True, SPREAD=1e5),
+    ),
     of("training", "STEP_NATS", np.inf, "Smaller steps for thinner laws", ring),
 ]

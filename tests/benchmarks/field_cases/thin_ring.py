@@ -13,11 +13,13 @@ import ptmpi
 from .exact import gap, judge
 
 D, WIDTH, RING = 3, 1e-4, False
+# Of the ring's prior.
+SPREAD = 1.0
 
 
 def model():
     measured = (lambda x: np.linalg.norm(x, axis=1) - 2) if RING else (lambda x: np.log(x.prod(1)) - 1)
-    prior = stats.norm() if RING else stats.lognorm(1.5)
+    prior = stats.norm(0, SPREAD) if RING else stats.lognorm(1.5)
     return ptmpi.Model(
         lambda x: -0.5 * (measured(x) / WIDTH) ** 2 - np.log(WIDTH * (2 * np.pi) ** 0.5), [prior] * D, vectorized=True
     )
@@ -27,7 +29,7 @@ def check(result):
     if RING:
         return judge(
             result,
-            stats.chi(D).logpdf(2),
+            stats.chi(D, scale=SPREAD).logpdf(2),
             [gap(result[n], stats.beta((D - 1) / 2, (D - 1) / 2, -2, 4).cdf) for n in result.names],
         )
     v = 2.25 * D + WIDTH**2

@@ -7,13 +7,13 @@ import ptmpi
 
 from .exact import gap, judge
 
-WIDTH, TURN = 1e-3, stats.uniform(0, 2 * np.pi)
+WIDTH, TURN = 1e-4, stats.uniform(0, 2 * np.pi)
 
 
 def model():
     def log_likelihood(x):
         a, b, c = x.T
-        error = (c - 2 * a - b - np.sin(b)) % (2 * np.pi) - np.pi
+        error = (c - 2 * a - b - np.sin(a) * np.cos(b)) % (2 * np.pi) - np.pi
         return -0.5 * (error / WIDTH) ** 2 - np.log(WIDTH * np.sqrt(2 * np.pi))
 
     return ptmpi.Model(log_likelihood, dict.fromkeys("abc", TURN), vectorized=True, periodic=list("abc"))
