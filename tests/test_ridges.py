@@ -214,12 +214,13 @@ def test_weights_are_found_beside_points_of_absurdly_low_likelihood():
     assert np.exp(log_weight[:2]).sum() > 0.1 and (log_weight[2:] < -1e100).all()
 
 
-def test_a_run_that_is_too_slow_for_its_budget_says_so_early_and_names_what_is_tied(capsys):
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_run_that_is_too_slow_for_its_budget_says_so_early_and_names_what_is_tied(seed, capsys):
     def log_likelihood(x):
         return -(((np.linalg.norm(x[:, :3], axis=1) - 2) / 1e-4) ** 2) / 2 - x[:, 3] ** 2
 
     model = ptmpi.Model(log_likelihood, dict.fromkeys(["a", "b", "c", "free"], stats.norm()), vectorized=True)
-    result = ptmpi.sample(model, seed=1, max_evaluations=80_000, ess=4000)
+    result = ptmpi.sample(model, seed=seed, max_evaluations=80_000, ess=4000)
     (notice,) = [line for line in capsys.readouterr().err.splitlines() if "tied together" in line]
     assert sorted(notice.split("tied together: ")[1].split(".")[0].split(", ")) == ["a", "b", "c"]
     assert int(notice.split()[1].replace(",", "")) < result.evaluations - 15_000 and "max_evaluations=" in notice

@@ -19,6 +19,8 @@ MOST_NAMES = 12
 class Said:
     # The budget that was last found too small.
     budget: float = 0.0
+    # From the latest round, to be said if that turns out to be the last.
+    notice: str = ""
 
 
 @dataclass(eq=False)
@@ -31,14 +33,29 @@ class Forecast(Tuner):
 
     def after_round(self, report: RoundReport, setup: Setup) -> None:
         adaptation, budget, time = self.adaptation, setup.goal.evaluations, report.correlation_time
-        if budget <= self.state.budget or not adaptation.is_slow(report) or adaptation.annealing_batch(report, setup):
+        signs, self.state.notice = adaptation.signs_of_slowness(report), ""
+        if budget <= self.state.budget or not any(signs) or adaptation.annealing_batch(report, setup):
             return
-        # So many calls give the effective size, and let the walkers of all chains forget where they began.
-        ess = setup.goal.ess if np.isfinite(setup.goal.ess) else MIN_ESS
-        needed = time * max(ess, CAUTION * SAMPLING_TIMES * report.layout.chains * report.row_cost)
-        if setup.evaluations() + needed < budget:
-            return
-        self.state.budget = budget
+        needed = time * (setup.goal.ess if np.isfinite(setup.goal.ess) else MIN_ESS)
+        if all(signs):
+            # The walkers of all chains must also forget where they began.
+            needed = max(needed, time * CAUTION * SAMPLING_TIMES * report.layout.chains * report.row_cost)
+        if setup.evaluations() + needed >= budget:
+            self.state.notice = self._notice(report, setup)
+        # With one sign alone, further rounds may yet mend the pace.
+        if all(signs):
+            self._say(setup)
+
+    def after_tuning(self, setup: Setup) -> None:
+        self._say(setup)
+
+    def _say(self, setup: Setup) -> None:
+        if self.state.notice:
+            setup.warn(self.state.notice)
+            self.state = Said(setup.goal.evaluations)
+
+    def _notice(self, report: RoundReport, setup: Setup) -> str:
+        adaptation, budget, time = self.adaptation, setup.goal.evaluations, report.correlation_time
         sentences = [
             f"After {setup.evaluations():,} evaluations, a walker needed {time:,.0f} scans or more for each "
             f"independent draw. At that pace a run does not converge within {budget:,.0f} evaluations."
@@ -51,7 +68,7 @@ class Forecast(Tuner):
             )
         if enough := adaptation.budget_for_networks(report, setup):
             sentences.append(f"With max_evaluations={enough:_}, networks will try to learn the posterior's shape.")
-        setup.warn(" ".join(sentences))
+        return " ".join(sentences)
 
 
 def tied_columns(modes: Components) -> np.ndarray:

@@ -51,12 +51,15 @@ class RidgeLearner(ProposalLearner):
     def follow(self, report: RoundReport, setup: Setup) -> None:
         super().follow(report, setup)
         size = self.annealing_batch(report, setup)
-        if size and self.is_slow(report) and self.state.calls > TRIAL_SHARE * size * calls_per_batch_point(report):
+        has_had_trial = self.state.calls > TRIAL_SHARE * size * calls_per_batch_point(report)
+        if size and has_had_trial and all(self.signs_of_slowness(report)):
             self.state.annealing, self.state.annealed_budget = Annealing(size), setup.goal.evaluations
 
-    def is_slow(self, report: RoundReport) -> bool:
-        """Whether the fit fails, and other moves do not make up for it."""
-        return self.is_dense and self.state.time > SLOW_TIME and report.correlation_time > SLOW_ROUND_TIME
+    def signs_of_slowness(self, report: RoundReport) -> tuple[bool, bool]:
+        """Whether the fit fails, and whether other moves do not make up for it."""
+        if not self.is_dense:
+            return False, False
+        return self.state.time > SLOW_TIME, report.correlation_time > SLOW_ROUND_TIME
 
     def annealing_batch(self, report: RoundReport, setup: Setup) -> int:
         """The size of the batches that the budget allows networks; 0 if it is too small, or they cannot help."""
