@@ -90,6 +90,17 @@ def test_flat_ground_is_searched_along_the_flat_parameter():
     assert weight_at(search, 1.234, 1e-4) > 0.99
 
 
+def test_a_peak_on_flat_ground_is_climbed_however_dear_a_climb_is():
+    model = in_box(lambda x: 8 * x[:, 1] * np.exp(-(((x[:, 0] - 1.234) / 5e-5) ** 2) / 2) - x[:, 1] ** 2 / 2, 2)
+    search, setup, _ = begin(model, seed=3)
+    with np.errstate(all="ignore"):
+        while search.state.stages < 2:
+            search.advance(setup)
+    assert not weight_at(search, 1.234, 1e-4)
+    search.state.climb_calls = 20_000 * search.state.started
+    assert weight_at(finish(search, setup), 1.234, 1e-4) > 0.99
+
+
 def test_the_steps_of_a_category_are_not_flat_ground():
     search = searched(in_box(lambda x: log_normal(x[:, 1:], np.digitize(x[:, :1], [-3, 3]), 1.0), 3))
     assert not search.record()["rough"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ptmpi.search import starts
 from ptmpi.search.budget import POINTS_SHARE, SearchBudget
-from ptmpi.search.draws import PARENTS, Draws, Starts
+from ptmpi.search.draws import LINE_POINTS, PARENTS, Draws, Starts
 from ptmpi.search.findings import PATIENCE, SearchFindings, Stage
 from ptmpi.search.objective import Objective
 from ptmpi.search.optima import Optima
@@ -67,10 +67,13 @@ class Choosing:
         if rugged and made:
             # New peaks are the rule here, and the next stage's lines are the better way to more.
             return 0
-        calls = max(CLIMB_SHARE * self.stage.size, RAY_CLIMB_SHARE * self.stage.rays.calls)
+        calls = max(
+            CLIMB_SHARE * (self.stage.size if rugged else len(self.scattered.x)),
+            RAY_CLIMB_SHARE * self.stage.rays.calls,
+        )
         share = int(calls / budget.cost_of_climb) - made
         unconfirmed = not (state.confirmed or state.inconclusive)
-        surprises = self.surprise.count(self.scattered) if self.surprise and not rugged else 0
+        surprises = 0 if rugged else self._surprises()
         wanted = share if rugged or unconfirmed or self.is_poorly_predicted else min(share, surprises)
         if not (rugged or state.inconclusive):
             wanted = max(wanted, self._owed_starts())
@@ -78,9 +81,16 @@ class Choosing:
             # A few more climbs would take as many batches of calls as the usual number.
             return min(wanted, max(STARTS_PER_MODE, made)) if wanted >= usual else 0
         # With many parameters the required points fill many stages, each of which costs less than a climb.
-        must_climb = state.stages == 1 or unconfirmed or rugged or not budget.thorough
-        least = usual if must_climb else min(usual, max(share, surprises))
+        must_climb = state.stages == 1 or unconfirmed or rugged or surprises or not budget.thorough
+        least = usual if must_climb else min(usual, share)
         return max(least, wanted if rugged else min(wanted, STARTS_PER_MODE))
+
+    def _surprises(self) -> int:
+        """Points far above their prediction, and peaks along a parameter that was flat, from which nothing climbed."""
+        lines = self.stage.lines
+        on_flat = np.repeat(self.state.flat[lines.column], LINE_POINTS) & ~lines.used
+        peaks = np.sum(on_flat & (starts.line_peaks(lines, self.state.optima) > -np.inf))
+        return int(peaks) + (self.surprise.count(self.scattered) if self.surprise else 0)
 
     def _owed_starts(self) -> int:
         """The search goes on for as many climbs again as it took to find its latest mode."""
