@@ -84,11 +84,20 @@ def test_the_fit_of_a_coupling_has_the_right_gradient():
     assert (ahead[0] - behind[0]) / 2 == pytest.approx(gradient @ step, rel=1e-5)
 
 
+def test_a_coupling_is_carried_over_to_other_draws():
+    rng, chosen = np.random.default_rng(0), (np.array([0]), np.array([1]), np.ones(16, bool), less_mean)
+    first, second = (couplings._Divergence(*funnel_draws(2000, rng), *chosen) for _ in range(2))
+    earlier = first.coupling(rng.normal(0, 0.1, first.size))
+    old, new = (each.forward(second.v)[:, 2:] for each in (earlier, second.coupling(second.values_near(earlier))))
+    # The metric takes up the constants that are left.
+    assert np.allclose(*(less_mean(y) / y.std(axis=0) for y in (old, new)), atol=0.05)
+
+
 def test_a_coupling_holds_further_down_a_funnel_than_its_draws_went():
     rng, free, held_out = np.random.default_rng(0), np.ones(16, bool), np.arange(600) % 4 == 0
     draws = Sloped(*funnel_draws(600, rng))
-    first = Factor.diagonal(draws.best_widths())
-    coupling = couplings.fit_coupling(*draws, *couplings.hyperparameters(draws, free, held_out), free, less_mean, first)
+    chosen = couplings.hyperparameters(draws, free, held_out)
+    coupling = couplings.fit_coupling(*draws, *chosen, free, less_mean, Factor.diagonal(np.ones(16)), None)
     usual, deep = (coupling.gradients(*funnel_draws(200, rng, level))[:, 2:14].std() for level in (0, -4.5))
     # Without a coupling the effects' gradients are 90 times as large there.
     assert draws.offsets[:, 0].min() > -4 and deep < 2 * usual

@@ -20,8 +20,6 @@ MOST_HYPERPARAMETERS = 5
 MOST_COLUMNS, LEAST_EXPLAINED, CHANCE_MARGIN = 256, 0.1, 2.0
 # The mean of n effects is about √n times as stiff as each of them. A coordinate is taken for one from this ratio on.
 STIFFER = 2.0
-# In standard deviations. Products of hyperparameters level off beyond this, where there are no draws to fit them.
-REACH = 3.0
 # The two tails of a hyperparameter may be stretched by factors of 1 ± this.
 MOST_SKEW = 0.9
 # The precision of each coefficient's normal prior.
@@ -97,19 +95,18 @@ def _terms(h: np.ndarray) -> np.ndarray:
 
     So each tail goes on at the slope of its last draws, whether a funnel there keeps narrowing or has levelled off.
     """
-    u, (first, second) = REACH * np.tanh(h / REACH), _PAIRS[h.shape[-1]]
-    products = u.take(first, axis=-1) * u.take(second, axis=-1)
+    products = np.multiply(*(h.take(side, axis=-1) for side in _PAIRS[h.shape[-1]]))
     return np.concatenate([np.ones((*h.shape[:-1], 1)), h, _beyond(h)[0], products], axis=-1)
 
 
 def _term_slopes(h: np.ndarray) -> np.ndarray:
     """(..., term, hyperparameter)."""
-    count, u = h.shape[-1], REACH * np.tanh(h / REACH)
+    count = h.shape[-1]
     (first, second), own = _PAIRS[count], np.eye(count)
     linear = np.broadcast_to(np.eye(count + 1, count, -1), (*h.shape[:-1], count + 1, count))
     tails = _beyond(h)[1][..., None] * np.vstack([own, -own])
-    products = u[..., first, None] * own[second] + u[..., second, None] * own[first]
-    return np.concatenate([linear, tails, products * (1 - (u[..., None, :] / REACH) ** 2)], axis=-2)
+    products = h[..., first, None] * own[second] + h[..., second, None] * own[first]
+    return np.concatenate([linear, tails, products], axis=-2)
 
 
 def hyperparameters(points: Sloped, free: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -153,17 +150,20 @@ def fit_coupling(
     free: np.ndarray,
     centred: Centre,
     factor: Factor,
+    earlier: Coupling | None,
 ) -> Coupling:
-    """From draws and their gradients, starting from the identity and its metric `factor`."""
+    """From draws and their gradients, starting from the `earlier` fit and its metric `factor`.
+
+    Once draws lie far down a funnel, the optimiser would get nowhere from the identity.
+    """
     from scipy.optimize import minimize
 
     loss = _Divergence(v, gradients, scales, means, free, centred)
-    values, held_out = np.zeros(loss.size), np.arange(len(v)) >= 0.75 * len(v)
-    for number in range(ALTERNATIONS):
-        if number:
-            coupling = loss.coupling(values)
-            points = Sloped(centred(coupling.forward(v)), centred(coupling.gradients(v, gradients)))
-            factor = fitted(factor, points, held_out)
+    values = loss.values_near(earlier) if earlier else np.zeros(loss.size)
+    for _ in range(ALTERNATIONS):
+        coupling = loss.coupling(values)
+        points = Sloped(centred(coupling.forward(v)), centred(coupling.gradients(v, gradients)))
+        factor = fitted(factor, points, np.arange(len(v)) >= 0.75 * len(v))
         values = minimize(loss, values, (factor,), "L-BFGS-B", jac=True, options={"maxfun": STEPS}).x
     return loss.coupling(values)
 
@@ -202,6 +202,17 @@ class _Divergence:
         skew, knee = values[self.units.size :].reshape(2, -1)
         place = self.columns, self.mean[self.columns], self.spread[self.columns]
         return Coupling(*place, pivot, log_scale, shift, MOST_SKEW * np.tanh(skew), knee)
+
+    def values_near(self, other: Coupling) -> np.ndarray:
+        """By least squares at the draws, since its hyperparameters are standardised otherwise, or are others."""
+        terms = _terms((self.v[:, other.columns] - other.centre) / other.spread)
+        pivot, log_scale, shift = coefficients = np.zeros(self.is_fitted.shape)
+        linear = self.is_fitted[0].any(axis=1)
+        pivot[linear] = np.linalg.lstsq(self.terms[:, linear], terms)[0] @ other.pivot
+        pivot[0] -= self.mean * other.pivot.any(axis=0)
+        log_scale[:], shift[:] = np.linalg.lstsq(self.terms, terms)[0] @ np.array([other.log_scale, other.shift])
+        shift *= np.exp(log_scale[0])
+        return np.append(coefficients[self.is_fitted] / self.units, np.zeros(2 * len(self.columns)))
 
     def __call__(self, values: np.ndarray, factor: Factor) -> tuple[float, np.ndarray]:
         """With its gradient, by the chain rule through `Coupling.forward` and `Coupling.gradients`."""

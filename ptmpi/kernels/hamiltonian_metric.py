@@ -1,6 +1,7 @@
 """Learns each chain's metric, and the coupling of a hierarchical model, from draws and their gradients."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -68,7 +69,7 @@ class MetricLearning:
     count_at_coupling: float = COUPLING_DRAWS / COUPLING_GROWTH
     # The median log density in the last round.
     level: float = -np.inf
-    # Whether the last fit of a coupling gained, or was made while the level was still changing.
+    # Whether the last fit of a coupling gained much, or was made while the level was still changing.
     is_coupling_stale: bool = False
     # By chain, whether the last round changed the metric much.
     changed: np.ndarray = field(default_factory=lambda: np.ones(1, bool))
@@ -122,7 +123,8 @@ class MetricTuner(Tuner):
             tuned.step_size[chain] *= np.clip(np.nan_to_num(kept, nan=1), 1e-3, 1e3)
             is_recoupled = tuned.coupled[chain] == (couplings[chain] is None)
             state.changed[chain] = before.misfit() > STEADY_GAIN * after.misfit() or is_recoupled
-        state.settled = bool(have_arrived and not state.changed[0]) or report.number >= MOST_ROUNDS_TO_WAIT
+        is_steady = have_arrived and not (state.changed[0] or state.is_coupling_stale)
+        state.settled = bool(is_steady) or report.number >= MOST_ROUNDS_TO_WAIT
 
         chains = nearest_chains(setup.betas, report.betas)
         if np.array_equal(setup.betas, report.betas):
@@ -143,19 +145,20 @@ class MetricTuner(Tuner):
         if not is_due or self.kernel.step_limit == 1:
             return factor
         state.count_at_coupling, state.is_coupling_stale = state.count, not have_arrived
-        plain, free = draws.points(None, model), ~(model.periodic | model.integer)
-        new = fitted(Factor.diagonal(plain.best_widths()), plain, held_out) if tuned.coupling else factor
-        coupling, coupled = None, plain
-        scales, means = hyperparameters(plain, free, held_out)
+        coupling, free = None, ~(model.periodic | model.integer)
+        scales, means = hyperparameters(draws.points(None, model), free, held_out)
         if len(scales):
             training = draws.take(np.flatnonzero(~held_out)[: max(COUPLING_DRAWS, COUPLING_VALUES // model.ndim)])
-            coupling = fit_coupling(*training[:2], scales, means, free, lambda y: less_means(y, training.mode), new)
-            new = fitted(new, coupled := draws.points(coupling, model), held_out)
-        before, after = points.take(held_out).white(factor), coupled.take(held_out).white(new)
-        if not _divergence(after) < (1 - COUPLING_GAIN) * _divergence(before):
+            centre = partial(less_means, groups=training.mode)
+            coupling = fit_coupling(*training[:2], scales, means, free, centre, factor, tuned.coupling)
+        elif not tuned.coupling:
             return factor
-        # Walkers can now go further into a funnel, and their draws will show more of it.
-        tuned.coupling, state.is_coupling_stale = coupling, True
+        new = fitted(factor, coupled := draws.points(coupling, model), held_out)
+        left = _divergence(coupled.take(held_out).white(new)) / _divergence(points.take(held_out).white(factor))
+        if not left < 1 - COUPLING_GAIN:
+            return factor
+        # After a large gain walkers go further into a funnel, and their draws will show more of it.
+        tuned.coupling, state.is_coupling_stale = coupling, state.is_coupling_stale or bool(left < 1 / 2)
         return new
 
     def _fit_hot(self, chain: int, draws: Draws, old: Factor, colder: Factor, model: Model) -> Factor:
@@ -197,6 +200,6 @@ class MetricTuner(Tuner):
         return draws.take(np.isfinite(v + slopes).all(axis=1)), bool(arrived.all())
 
 
-def _divergence(white: Sloped) -> float:
+def _divergence(white: Sloped) -> np.floating:
     """The Fisher divergence from a standard normal law."""
-    return float(np.mean((white.offsets + white.gradients) ** 2))
+    return np.mean((white.offsets + white.gradients) ** 2)
