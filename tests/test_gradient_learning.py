@@ -90,7 +90,8 @@ def test_a_coupling_is_carried_over_to_other_draws():
     earlier = first.coupling(rng.normal(0, 0.1, first.size))
     old, new = (each.forward(second.v)[:, 2:] for each in (earlier, second.coupling(second.values_near(earlier))))
     # The metric takes up the constants that are left.
-    assert np.allclose(*(less_mean(y) / y.std(axis=0) for y in (old, new)), atol=0.05)
+    old, new = (less_mean(y) / y.std(axis=0) for y in (old, new))
+    assert np.quantile(np.abs(old - new), 0.99) < 0.02
 
 
 def test_a_coupling_holds_further_down_a_funnel_than_its_draws_went():

@@ -14,8 +14,8 @@ import numpy as np
 MOST_FULL_RANK, MOST_RANK = 1500, 64
 # An update works within the span of its points and their gradients, which is kept to this many dimensions.
 MOST_SPAN = 384
-# The weights that are tried for the present factor, beside a weight of 1 for the points.
-DAMPINGS = 0.02, 0.2, 2.0
+# The weight of the present factor in an update, beside a weight of 1 for the points.
+DAMPING = 0.2
 # A gradient knows nothing of walls, so no width may exceed the points' own spread by more than this factor.
 MOST_STRETCH = 3.0
 # Single precision is three times as fast for large axes, and serves if their scales differ by less than this factor.
@@ -149,20 +149,20 @@ def fitted(factor: Factor, points: Sloped, held_out: np.ndarray) -> Factor:
         trained, factor = Factor.diagonal(trained.widths), Factor.diagonal(factor.widths)
     white, ndim = testing.white(trained), len(factor.widths)
     # Axes cost time in every step, so they must gain more than chance would give.
-    best, least = None, white.misfit() * (1 - min(0.01, 1 / ndim))
-    for damping, (directions, stretches) in zip(DAMPINGS, stretches_of(training.white(trained), DAMPINGS), strict=True):
-        for rank in {min(len(stretches), each) for each in (4, 16, MOST_RANK, ndim * (ndim <= MOST_FULL_RANK))} - {0}:
-            misfit = white.white(Factor(np.ones(ndim), directions[:, :rank], stretches[:rank])).misfit()
-            if misfit < least:
-                best, least = (damping, rank), misfit
-    if best is None:
+    best, least = 0, white.misfit() * (1 - min(0.01, 1 / ndim))
+    directions, stretches = stretches_of(training.white(trained))
+    for rank in {min(len(stretches), each) for each in (4, 16, MOST_RANK, ndim * (ndim <= MOST_FULL_RANK))} - {0}:
+        misfit = white.white(Factor(np.ones(ndim), directions[:, :rank], stretches[:rank])).misfit()
+        if misfit < least:
+            best, least = rank, misfit
+    if not best:
         return factor
-    ((directions, stretches),) = stretches_of(points.white(factor), best[:1])
-    return resized(factor.stretched(directions[:, : best[1]], stretches[: best[1]]), points)
+    directions, stretches = stretches_of(points.white(factor))
+    return resized(factor.stretched(directions[:, :best], stretches[:best]), points)
 
 
-def stretches_of(white: Sloped, dampings: tuple[float, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each damping λ, the axes and roots of the Σ that solves Σ (Cov g + λ) Σ = Cov z + λ, most extreme first."""
+def stretches_of(white: Sloped) -> tuple[np.ndarray, np.ndarray]:
+    """The axes and roots of the Σ that solves Σ (Cov g + λ) Σ = Cov z + λ, most extreme first. λ is the damping."""
     count, ndim = white.offsets.shape
     span = np.eye(ndim) if ndim <= MOST_SPAN else None
     if span is None:
@@ -170,15 +170,13 @@ def stretches_of(white: Sloped, dampings: tuple[float, ...]) -> Iterator[tuple[n
         span = np.linalg.qr(np.vstack(white).T)[0]
     slopes, turn = np.linalg.eigh(_covariance(white.gradients @ span))
     span = span @ turn
-    spread = _covariance(white.offsets @ span)
-    for damping in dampings:
-        root = np.sqrt(np.maximum(slopes, 0) + damping)
-        outer = np.outer(root, root)
-        values, axes = np.linalg.eigh((spread + damping * np.eye(len(root))) * outer)
-        variances, axes = np.linalg.eigh(axes * np.sqrt(np.maximum(values, damping**2)) @ axes.T / outer)
-        stretches = np.sqrt(np.maximum(variances, 1e-12))
-        order = np.argsort(-np.abs(np.log(stretches)))
-        yield span @ axes[:, order], stretches[order]
+    root = np.sqrt(np.maximum(slopes, 0) + DAMPING)
+    outer = np.outer(root, root)
+    values, axes = np.linalg.eigh((_covariance(white.offsets @ span) + DAMPING * np.eye(len(root))) * outer)
+    variances, axes = np.linalg.eigh(axes * np.sqrt(np.maximum(values, DAMPING**2)) @ axes.T / outer)
+    stretches = np.sqrt(np.maximum(variances, 1e-12))
+    order = np.argsort(-np.abs(np.log(stretches)))
+    return span @ axes[:, order], stretches[order]
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:

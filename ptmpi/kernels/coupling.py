@@ -18,8 +18,9 @@ MOST_HYPERPARAMETERS = 5
 # A hyperparameter is compared with the gradients of this many coordinates at most, and must explain this much of the
 # variance of their log squares, summed over them, beyond this many times the most that chance is seen to give.
 MOST_COLUMNS, LEAST_EXPLAINED, CHANCE_MARGIN = 256, 0.1, 2.0
-# The mean of n effects is about √n times as stiff as each of them. A coordinate is taken for one from this ratio on.
-STIFFER = 2.0
+# The gradient of a mean is about minus the sum of its effects'. So its squared correlations with the other gradients
+# add up to nearly 1, and must exceed those of a usual coordinate by this much.
+LEAST_SHARED = 0.3
 # The two tails of a hyperparameter may be stretched by factors of 1 ± this.
 MOST_SKEW = 0.9
 # The precision of each coefficient's normal prior.
@@ -115,26 +116,25 @@ def hyperparameters(points: Sloped, free: np.ndarray, held_out: np.ndarray) -> t
     Scales are found by forward selection. A squared correlation is the product of those in two independent parts, so
     chance is as likely to make it negative.
     """
-    ndim, scales, means = len(free), list[int](), list[int]()
+    ndim, scales = len(free), np.empty(0, int)
     values = points.offsets * free, np.log(points.gradients**2 + 1e-300)
     parts = [[_unit_columns(each[rows]) for each in values] for rows in (held_out, ~held_out)]
-    others = np.unique(np.linspace(0, ndim - 1, MOST_COLUMNS).astype(int))
-    stiffness = np.median(np.abs(points.offsets), axis=0) * np.median(np.abs(points.gradients), axis=0)
+    is_other = np.isin(np.arange(ndim), np.linspace(0, ndim - 1, MOST_COLUMNS).astype(int))
     while len(scales) < MOST_HYPERPARAMETERS:
-        explained = np.multiply(*(x.T @ sizes[:, others] for x, sizes in parts)).sum(axis=1)
-        own = np.multiply(*((x * sizes).sum(axis=0) for x, sizes in parts))
-        explained += np.where(np.isin(np.arange(ndim), others), 0, own)
+        explained = np.multiply(*(x.T @ sizes[:, is_other] for x, sizes in parts)).sum(axis=1)
+        explained += np.multiply(*((x * sizes).sum(axis=0) for x, sizes in parts)) * ~is_other
         if not explained.max() > LEAST_EXPLAINED + CHANCE_MARGIN * max(0, -explained.min()):
             break
-        scales.append(scale := int(explained.argmax()))
-        is_effect = free & (np.multiply(*(x[:, scale] @ sizes for x, sizes in parts)) > LEAST_EXPLAINED)
-        is_effect[scales] = False
-        if is_effect.any() and stiffness[is_effect].max() > STIFFER * np.median(stiffness[is_effect]):
-            means.append(int((stiffness * is_effect).argmax()))
+        scales = np.append(scales, explained.argmax())
         for part in parts:
-            direction = _unit_columns(part[0][:, [scale]])
+            direction = _unit_columns(part[0][:, scales[-1:]])
             part[:] = [each - direction @ (direction.T @ each) for each in part]
-    return np.array(scales, int), np.setdiff1d(means, scales).astype(int)[: MOST_HYPERPARAMETERS - len(scales)]
+
+    gradients = (_unit_columns(points.gradients[rows]) for rows in (held_out, ~held_out))
+    shared = (np.multiply(*(each.T @ each[:, is_other] for each in gradients)).sum(axis=1) - is_other) / is_other.mean()
+    shared[scales], shared[~free] = 0, 0
+    means = np.argsort(-shared)[: min(len(scales), MOST_HYPERPARAMETERS - len(scales))]
+    return scales, means[shared[means] > max(0, np.median(shared)) + LEAST_SHARED]
 
 
 def _unit_columns(values: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ from ptmpi.search.objective import centre_and_spread
 from ptmpi.storage.info import SHORT_STEP_SHARE
 from ptmpi.transforms import LogJacobian, Unbounded
 
-# In a trajectory: unless the user sets a limit, and in the first round of warm-up.
-MOST_STEPS, FIRST_MOST_STEPS = 512, 12
+# In a trajectory, unless the user sets a limit.
+MOST_STEPS = 512
 # A hot chain may take this many even where the cold chain takes fewer.
 FEW_STEPS = 3
 # In standard deviations. On a normal posterior π/2 gives an independent draw, and a little less is cheapest.
@@ -53,7 +53,6 @@ class HamiltonianState:
     prior_widths: np.ndarray = field(default_factory=lambda: np.empty(0))
     # Of a typical trajectory, in units of the metric.
     duration: float = FIRST_DURATION
-    most_steps: int = FIRST_MOST_STEPS
     # Of the cold chain's scans.
     refined_share: float = 0.0
     coupling: Coupling | None = None
@@ -91,7 +90,6 @@ class Hamiltonian(Kernel):
         chains, ndim = len(setup.betas), setup.model.ndim
         metric, first_size = Factor.diagonal(np.ones(ndim)), np.full(chains, 1.5 * ndim**-0.25)
         self.state = HamiltonianState(first_size, metric, np.zeros(chains, bool), setup.prior_spread)
-        self.state.most_steps = min(FIRST_MOST_STEPS, self.step_limit)
         self.state.prior_widths = prior_widths = centre_and_spread(self.unbounded(setup.prior_draws))[1]
         if self.search:
             factors = [self.unbounded_fit(*main_factor(self.search, setup, beta))[1] for beta in setup.betas]
@@ -164,7 +162,7 @@ class Hamiltonian(Kernel):
     def steps(self, scan: int) -> np.ndarray:
         """By chain. Trajectories last from half to one and a half times the duration; hot ones cost no more."""
         steps = np.rint(self.state.duration * (0.5 + length_of(scan)) / self.state.step_size)
-        return np.clip(steps, 1, min(max(steps[0], FEW_STEPS), self.state.most_steps))
+        return np.clip(steps, 1, min(max(steps[0], FEW_STEPS), self.step_limit))
 
     def refined_steps(self, scan: int) -> float:
         """Of the cold chain. A share `refined_share` / r of the scans has r times its `steps` or more.
@@ -178,7 +176,7 @@ class Hamiltonian(Kernel):
     @property
     def usual_steps(self) -> float:
         """Of the cold chain."""
-        return float(np.clip(self.state.duration / self.state.step_size[0], 1, self.state.most_steps))
+        return float(np.clip(self.state.duration / self.state.step_size[0], 1, self.step_limit))
 
     def width_factors(self, betas: np.ndarray) -> np.ndarray:
         log_width = np.log(self.state.step_size) + np.log(self.state.metric.deviations()).mean(axis=1)

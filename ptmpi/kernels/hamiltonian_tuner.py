@@ -26,8 +26,8 @@ MOST_REFINED_SHARE, REMEMBERED_TRAJECTORIES, MANY_DIVERGENCES = 0.5, 1000, 0.004
 LEAST_CEILING, CEILING_PRIOR, MOST_AT_WALLS = 0.25, 4.0, 0.5
 # The short and the long trajectories are compared once there are this many of each.
 LEAST_TRAJECTORIES = 48
-# In a round, the duration changes by this factor at most, and the limit on the steps rises by this.
-MOST_CHANGE, LIMIT_GROWTH = 1.5, 1.6
+# In a round, the duration changes by this factor at most.
+MOST_CHANGE = 1.5
 # Quantities count by this power of their correlation time, so that the slowest decide, but no one by chance.
 SLOWNESS_POWER = 4
 # Values are squashed beyond this many standard deviations, so that no one walker decides.
@@ -172,10 +172,8 @@ class DurationTuner(Tuner):
             duration = tuned.duration * np.clip(
                 np.exp((self._elasticity() - BEST_ELASTICITY) / 4), 1 / MOST_CHANGE, MOST_CHANGE
             )
-            longest = max(tuned.duration, tuned.most_steps * tuned.step_size[0])
-            tuned.duration = float(min(max(duration, tuned.step_size[0]), longest, self.kernel.step_limit))
-        if 1.5 * self.kernel.usual_steps > tuned.most_steps:
-            tuned.most_steps = min(round(LIMIT_GROWTH * tuned.most_steps), self.kernel.step_limit)
+            longest = max(tuned.duration, self.kernel.step_limit * tuned.step_size[0])
+            tuned.duration = float(min(max(duration, tuned.step_size[0]), longest))
         if is_measured or not len(state.centre):
             cold = report.history[:: -(-len(report.history) // 16), report.layout.of_chain(0)]
             values = self._values(cold[*np.indices(cold.log_prior.shape).reshape(2, -1)])

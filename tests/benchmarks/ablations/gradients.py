@@ -1,0 +1,98 @@
+"""The heuristics of gradient moves. Most cases run `lmc`, which makes those moves alone."""
+
+import numpy as np
+from field_cases import hierarchies
+from scipy import stats
+
+import ptmpi
+from ablations.ablation import Ablation
+
+
+def sloped(function, priors):
+    return ptmpi.Model(np.errstate(all="ignore")(function), priors, vectorized=True, gradient=True)
+
+
+def reaches(least, model, sampler=None, **options):
+    """Whether the effective draws for 1,000 calls do."""
+    sampler = sampler or ptmpi.samplers.lmc(max_leaps=512)
+    result = ptmpi.sample(model, sampler, seed=1, progress=False, max_evaluations=120_000, ess=1500, **options)
+    rate = 1000 * result.verdict.ess / result.evaluations
+    return rate > least, f"ESS {rate:.3g} for 1,000 calls"
+
+
+def cliffs():
+    """A Poisson regression, whose walkers start from the prior."""
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(60, 12)) * np.geomspace(0.1, 3, 12) + 1
+    counts = rng.poisson(np.exp(design @ rng.normal(0, 0.15, 12) + 1))
+
+    def log_likelihood(x):
+        log_rates = x @ design.T
+        return log_rates @ counts - np.exp(log_rates).sum(1), (counts - np.exp(log_rates)) @ design
+
+    return reaches(10, sloped(log_likelihood, [stats.norm()] * 12), init="prior_sampled")
+
+
+def heavy_tails():
+    model = sloped(lambda x: (-1.5 * np.log1p(x * x / 2).sum(1), -3 * x / (2 + x * x)), [stats.norm(0, 1e3)] * 10)
+    return reaches(6, model)
+
+
+def noise():
+    rng = np.random.default_rng(0)
+    return reaches(2, sloped(lambda x: (rng.normal(-(x**4).sum(1)), -4 * x**3), [stats.norm(0, 3)] * 8))
+
+
+def walls():
+    return reaches(10, sloped(lambda x: (np.where((x > 0).all(1), 0, -np.inf), 0 * x), [stats.norm()] * 4))
+
+
+def narrow_room():
+    """Between walls, the gradient tells of the wide prior alone."""
+    model = sloped(lambda x: (np.where(abs(x[:, 0]) < 1e-6, 0, -np.inf), 0 * x), [stats.norm()] * 4)
+    return reaches(0.3, model, start=np.zeros(4))
+
+
+def skewed_scale():
+    return reaches(22, hierarchies.rates(40)[0])
+
+
+def neck(model, marginals):
+    """The most that any scale's lowest tenth lacks."""
+    result = ptmpi.sample(model, ptmpi.samplers.lmc(max_leaps=512), seed=2, progress=False, max_evaluations=250_000)
+    lack = max(0.1 - hierarchies.shares_below_quantiles(result[name], each)[1] for name, each in marginals.items())
+    ess = result.verdict.ess
+    return lack < 0.007 and ess > 2000, f"the neck lacks {lack:.1%}, with an ESS of {ess:,.0f}"
+
+
+def centred_effects():
+    return neck(*hierarchies.schools(12))
+
+
+def many_scales():
+    return neck(*hierarchies.variances(8, 3))
+
+
+KERNEL, TUNER, METRIC = (f"ptmpi.kernels.hamiltonian{part}" for part in ("", "_tuner", "_metric"))
+COUPLING, FACTOR = "ptmpi.kernels.coupling", "ptmpi.estimators.factor"
+
+ABLATIONS = [
+    Ablation("A limit on the force", KERNEL, "LARGEST_UPDATE", 1e99, cliffs),
+    Ablation("Squashed jumps", TUNER, "SQUASHING", 1e4, heavy_tails),
+    Ablation("The slowest quantity sets the duration", TUNER, "SLOWNESS_POWER", 0, heavy_tails),
+    Ablation("Longer trajectories than one jump suggests", TUNER, "BEST_ELASTICITY", 1.0, heavy_tails),
+    Ablation("Noise excuses rejections", TUNER, "LEAST_CEILING", 1.0, noise),
+    Ablation("Walls excuse rejections", TUNER, "MOST_AT_WALLS", 0.0, walls),
+    Ablation("Refined trajectories", TUNER, "MOST_REFINED_SHARE", 0.0, many_scales),
+    Ablation("Steep draws count less for the metric", METRIC, "LONGEST_GRADIENT", 1e99, centred_effects),
+    Ablation("A mean among the hyperparameters", COUPLING, "LEAST_SHARED", 1e99, centred_effects),
+    Ablation(
+        "A coupling starts from the last",
+        COUPLING,
+        "_Divergence.values_near",
+        lambda loss, _: np.zeros(loss.size),
+        centred_effects,
+    ),
+    Ablation("A hyperparameter's skew", COUPLING, "MOST_SKEW", 0.0, skewed_scale),
+    Ablation("Widths stay near the draws' spread", FACTOR, "MOST_STRETCH", 1e9, narrow_room),
+]
