@@ -16,8 +16,6 @@ MOST_FULL_RANK, MOST_RANK = 1500, 64
 MOST_SPAN = 384
 # The weight of the present factor in an update, beside a weight of 1 for the points.
 DAMPING = 0.2
-# A gradient knows nothing of walls, so no width may exceed the points' own spread by more than this factor.
-MOST_STRETCH = 3.0
 # Single precision is three times as fast for large axes, and serves if their scales differ by less than this factor.
 SINGLE_PRECISION_VALUES, SINGLE_PRECISION_RANGE = 2**15, 1e3
 
@@ -112,9 +110,8 @@ class Sloped(NamedTuple):
         return float(value) if np.isfinite(value) else np.inf
 
     def best_widths(self, axis: int | None = 0) -> np.ndarray:
-        """(Var x / Var g)^¼ for each column, or 1 where the points do not differ."""
-        spread = np.mean(self.offsets**2, axis=axis)
-        widths = (spread / np.maximum(np.mean(self.gradients**2, axis=axis), MOST_STRETCH**-4 / spread)) ** 0.25
+        """(Var x / Var g)^¼ for each column, or 1 where the points or their gradients do not differ."""
+        widths = (np.mean(self.offsets**2, axis=axis) / np.mean(self.gradients**2, axis=axis)) ** 0.25
         return np.where(np.isfinite(widths) & (widths > 0), widths, 1)
 
 

@@ -22,8 +22,6 @@ LEAST_DRAWS, MOST_DRAWS, MOST_VALUES, MOST_HOT_DRAWS = 12, 3000, 2**19, 200
 COUPLING_DRAWS, COUPLING_GROWTH = 150, 2.0
 # It is fitted to this many values at most, and must remove this share of the misfit that is left.
 COUPLING_VALUES, COUPLING_GAIN = 2**17, 0.1
-# A draw counts for less if its gradient is more than this many times as long as is usual.
-LONGEST_GRADIENT = 4.0
 # Warm-up goes on while a round lowers the misfit by this factor, or walkers are on their way in, up to so many rounds.
 STEADY_GAIN, MOST_ROUNDS_TO_WAIT = 1.15, 12
 
@@ -49,10 +47,7 @@ class Draws(NamedTuple):
 
     def points(self, coupling: Coupling | None, model: Model) -> Sloped:
         y, slopes = self.coupled(coupling)
-        offsets, slopes = centred(y, model, self.mode) * ~model.integer, less_means(slopes, self.mode)
-        lengths = np.linalg.norm(slopes * np.median(np.abs(offsets), axis=0), axis=1, keepdims=True)
-        weight = np.fmin(1, LONGEST_GRADIENT * np.median(lengths) / lengths)
-        return Sloped(offsets * weight, slopes * weight)
+        return Sloped(centred(y, model, self.mode) * ~model.integer, less_means(slopes, self.mode))
 
 
 def less_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

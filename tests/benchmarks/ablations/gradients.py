@@ -47,12 +47,6 @@ def walls():
     return reaches(10, sloped(lambda x: (np.where((x > 0).all(1), 0, -np.inf), 0 * x), [stats.norm()] * 4))
 
 
-def narrow_room():
-    """Between walls, the gradient tells of the wide prior alone."""
-    model = sloped(lambda x: (np.where(abs(x[:, 0]) < 1e-6, 0, -np.inf), 0 * x), [stats.norm()] * 4)
-    return reaches(0.3, model, start=np.zeros(4))
-
-
 def skewed_scale():
     return reaches(22, hierarchies.rates(40)[0])
 
@@ -73,8 +67,8 @@ def many_scales():
     return neck(*hierarchies.variances(8, 3))
 
 
-KERNEL, TUNER, METRIC = (f"ptmpi.kernels.hamiltonian{part}" for part in ("", "_tuner", "_metric"))
-COUPLING, FACTOR = "ptmpi.kernels.coupling", "ptmpi.estimators.factor"
+KERNEL, TUNER = "ptmpi.kernels.hamiltonian", "ptmpi.kernels.hamiltonian_tuner"
+COUPLING = "ptmpi.kernels.coupling"
 
 ABLATIONS = [
     Ablation("A limit on the force", KERNEL, "LARGEST_UPDATE", 1e99, cliffs),
@@ -84,7 +78,6 @@ ABLATIONS = [
     Ablation("Noise excuses rejections", TUNER, "LEAST_CEILING", 1.0, noise),
     Ablation("Walls excuse rejections", TUNER, "MOST_AT_WALLS", 0.0, walls),
     Ablation("Refined trajectories", TUNER, "MOST_REFINED_SHARE", 0.0, many_scales),
-    Ablation("Steep draws count less for the metric", METRIC, "LONGEST_GRADIENT", 1e99, centred_effects),
     Ablation("A mean among the hyperparameters", COUPLING, "LEAST_SHARED", 1e99, centred_effects),
     Ablation(
         "A coupling starts from the last",
@@ -94,5 +87,4 @@ ABLATIONS = [
         centred_effects,
     ),
     Ablation("A hyperparameter's skew", COUPLING, "MOST_SKEW", 0.0, skewed_scale),
-    Ablation("Widths stay near the draws' spread", FACTOR, "MOST_STRETCH", 1e9, narrow_room),
 ]
