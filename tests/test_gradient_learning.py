@@ -136,7 +136,7 @@ def test_trajectories_reach_the_neck_of_a_centred_funnel():
 def test_divergences_that_short_steps_do_not_cure_are_reported(monkeypatch, tmp_path):
     monkeypatch.setattr(hamiltonian_metric, "COUPLING_DRAWS", np.inf)
     monkeypatch.setattr(hamiltonian_metric, "COUPLING_GROWTH", np.inf)
-    sampler = ptmpi.samplers.lmc(max_leaps=4, acceptance=0.7)
+    sampler = ptmpi.samplers.lmc(max_leaps=32)
     result = ptmpi.sample(centred_funnel(4, 4), sampler, draws=4000, output=tmp_path / "fit", **QUIET)
     assert any("Even with far shorter steps" in reason for reason in result.verdict.reasons)
     assert f"{result.info.divergences:,} of the cold chain's" in str(result.summary())
