@@ -69,7 +69,7 @@ def test_only_the_spread_of_effects_and_their_mean_are_taken_for_hyperparameters
     rng, held_out = np.random.default_rng(0), np.arange(400) % 4 == 0
     scales, means = couplings.hyperparameters(Sloped(*funnel_draws(400, rng)), np.ones(16, bool), held_out)
     assert (scales.tolist(), means.tolist()) == ([0], [1])
-    assert not np.size(couplings.hyperparameters(draws_of(spiked(300, rng), 400, rng), np.ones(300, bool), held_out))
+    assert not len(couplings.hyperparameters(draws_of(spiked(300, rng), 400, rng), np.ones(300, bool), held_out)[0])
 
 
 def test_the_fit_of_a_coupling_has_the_right_gradient():

@@ -6,6 +6,8 @@ from scipy import stats
 
 import ptmpi
 from ablations.ablation import Ablation
+from ptmpi.estimators.factor import Sloped
+from ptmpi.kernels.coupling import hyperparameters
 
 
 def sloped(function, priors):
@@ -47,6 +49,20 @@ def walls():
     return reaches(10, sloped(lambda x: (np.where((x > 0).all(1), 0, -np.inf), 0 * x), [stats.norm()] * 4))
 
 
+def start_on_bounds():
+    """With too many parameters for a random walk to help. The posterior's mean is 1/2."""
+    model = sloped(lambda x: (-x.sum(1), -np.ones_like(x)), [stats.expon()] * 201)
+    sampler = ptmpi.samplers.lmc(max_leaps=64, cold_walkers=2)
+    mean = ptmpi.sample(model, sampler, start=np.zeros(201), draws=100, seed=1, progress=False).draws.mean()
+    return abs(mean - 0.5) < 0.05, f"a mean of {mean:.2f}"
+
+
+def no_hierarchy():
+    z = np.random.default_rng(0).standard_normal((400, 300))
+    scales, _ = hyperparameters(Sloped(z, -z), np.ones(300, bool), np.arange(400) % 4 == 0)
+    return not len(scales), f"{len(scales)} hyperparameters"
+
+
 def skewed_scale():
     return reaches(22, hierarchies.rates(40)[0])
 
@@ -72,12 +88,14 @@ COUPLING = "ptmpi.kernels.coupling"
 
 ABLATIONS = [
     Ablation("A limit on the force", KERNEL, "LARGEST_UPDATE", 1e99, cliffs),
+    Ablation("A start is moved off its bounds", KERNEL, "NUDGE", 0.0, start_on_bounds),
     Ablation("Squashed jumps", TUNER, "SQUASHING", 1e4, heavy_tails),
     Ablation("The slowest quantity sets the duration", TUNER, "SLOWNESS_POWER", 0, heavy_tails),
     Ablation("Longer trajectories than one jump suggests", TUNER, "BEST_ELASTICITY", 1.0, heavy_tails),
     Ablation("Noise excuses rejections", TUNER, "LEAST_CEILING", 1.0, noise),
     Ablation("Walls excuse rejections", TUNER, "MOST_AT_WALLS", 0.0, walls),
     Ablation("Refined trajectories", TUNER, "MOST_REFINED_SHARE", 0.0, many_scales),
+    Ablation("Hyperparameters must beat chance", COUPLING, "CHANCE_MARGIN", 0.0, no_hierarchy),
     Ablation("A mean among the hyperparameters", COUPLING, "LEAST_SHARED", 1e99, centred_effects),
     Ablation(
         "A coupling starts from the last",
