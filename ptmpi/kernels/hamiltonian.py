@@ -36,8 +36,8 @@ DIVERGENT_ENERGY = 200.0
 LARGEST_UPDATE = 3.0
 # A start on a bound has no unbounded coordinate, and is taken to lie this far inside, in units of the prior's spread.
 NUDGE = 1e-6
-# For the gradient at a point whose likelihood is known to be finite. A solver may fail too seldom for warm-up to notice,
-# and a trajectory that began without its gradient would not be reversible.
+# For the gradient at a point whose likelihood is known to be finite. A solver may fail too seldom for warm-up to
+# notice, and a trajectory that began without its gradient would not be reversible.
 GRADIENT_TRIES = 3
 
 

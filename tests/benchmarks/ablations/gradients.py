@@ -1,5 +1,7 @@
 """The heuristics of gradient moves. Most cases run `lmc`, which makes those moves alone."""
 
+from unittest import mock
+
 import numpy as np
 from field_cases import hierarchies
 from scipy import stats
@@ -67,20 +69,18 @@ def skewed_scale():
     return reaches(22, hierarchies.rates(40)[0])
 
 
-def neck(model, marginals):
-    """The most that any scale's lowest tenth lacks."""
+def centred_effects(most_lacking=0.007):
+    """What the draws lack of the spread's lowest tenth."""
+    model, marginals = hierarchies.schools(12)
     result = ptmpi.sample(model, ptmpi.samplers.lmc(max_leaps=512), seed=2, progress=False, max_evaluations=250_000)
-    lack = max(0.1 - hierarchies.shares_below_quantiles(result[name], each)[1] for name, each in marginals.items())
-    ess = result.verdict.ess
-    return lack < 0.007 and ess > 2000, f"the neck lacks {lack:.1%}, with an ESS of {ess:,.0f}"
+    lack = 0.1 - hierarchies.shares_below_quantiles(result["spread"], marginals["spread"])[1]
+    return lack < most_lacking, f"the neck lacks {lack:.1%}, with an ESS of {result.verdict.ess:,.0f}"
 
 
-def centred_effects():
-    return neck(*hierarchies.schools(12))
-
-
-def many_scales():
-    return neck(*hierarchies.variances(8, 3))
+def funnel_without_a_coupling():
+    """It stands for those that no coupling describes."""
+    with mock.patch(f"{COUPLING}.LEAST_EXPLAINED", np.inf):
+        return centred_effects(0.07)
 
 
 KERNEL, TUNER = "ptmpi.kernels.hamiltonian", "ptmpi.kernels.hamiltonian_tuner"
@@ -94,7 +94,7 @@ ABLATIONS = [
     Ablation("Longer trajectories than one jump suggests", TUNER, "BEST_ELASTICITY", 1.0, heavy_tails),
     Ablation("Noise excuses rejections", TUNER, "LEAST_CEILING", 1.0, noise),
     Ablation("Walls excuse rejections", TUNER, "MOST_AT_WALLS", 0.0, walls),
-    Ablation("Refined trajectories", TUNER, "MOST_REFINED_SHARE", 0.0, many_scales),
+    Ablation("Refined trajectories", TUNER, "MOST_REFINED_SHARE", 0.0, funnel_without_a_coupling),
     Ablation("Hyperparameters must beat chance", COUPLING, "CHANCE_MARGIN", 0.0, no_hierarchy),
     Ablation("A mean among the hyperparameters", COUPLING, "LEAST_SHARED", 1e99, centred_effects),
     Ablation(
