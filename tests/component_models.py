@@ -80,6 +80,39 @@ def needles(places=(0.2, 0.55, 0.8), masses=(30.0, 1.0, 0.25), width=2e-5, backg
     return model, by_count(masses) / total, np.array(chances)
 
 
+def hidden_lines():
+    """Three equal lines, with little noise. At the noise level that hides them, no one or two are worth their prior."""
+    rng, places, width = np.random.default_rng(1), np.linspace(0, 1, 30), 0.03
+
+    def signal(centre, height):
+        return (height[..., None] * np.exp(-0.5 * ((places - centre[..., None]) / width) ** 2)).sum(axis=-2)
+
+    data = signal(np.array([0.2, 0.5, 0.8]), np.ones(3)) + 0.01 * rng.normal(size=30)
+
+    def log_likelihood(p):
+        residual = data - signal(p["c"]["centre"], p["c"]["height"] * p["c"]["used"])
+        return -0.5 * (residual**2).sum(axis=1) / p["noise"] ** 2 - 30 * np.log(p["noise"])
+
+    lines = ptmpi.Components({"centre": stats.uniform(), "height": stats.uniform(0, 2)}, stats.poisson(1e-7), largest=4)
+    return ptmpi.Model(log_likelihood, {"c": lines, "noise": stats.loguniform(1e-3, 1)}, by_name=True, vectorized=True)
+
+
+def burst(height):
+    """A burst of two points in 2,000. Its two change points are worth nothing apart."""
+    data = np.random.default_rng(3).normal(size=2000)
+    data[100:102] = height
+    sums = np.append(0, data.cumsum())
+
+    def log_likelihood(p):
+        inner = np.sort(np.where(p["edges"]["used"], p["edges"]["at"], 2000), axis=1)
+        edges = np.pad(inner, ((0, 0), (1, 1)), constant_values=(0, 2000))
+        length = np.diff(edges)
+        return (4.5 * np.diff(sums[edges]) ** 2 / (1 + 9 * length) - np.log1p(9 * length) / 2).sum(axis=1)
+
+    edges = ptmpi.Components({"at": stats.randint(1, 2000)}, stats.randint(0, 5))
+    return ptmpi.Model(log_likelihood, {"edges": edges}, by_name=True, vectorized=True)
+
+
 class ComponentRig(Rig):
     """It follows the counts, each field's first slot, sum and range, the ordinary parameters and the likelihood."""
 

@@ -35,6 +35,8 @@ COMPONENT_MOVES = {
     WALK: (local_moves.random_walk, 0.06),
 }
 BIRTHS_BESIDE_DRAWS = 6
+# Of the hot chains' scans, for draws from the fit to a phase transition.
+TRANSITION_SHARE = 0.2
 ORDINARY_MOVES = (local_moves.crank_nicolson, 0.1), (local_moves.random_walk, 0.04)
 
 
@@ -50,6 +52,8 @@ class Tuning:
     # Of the cold chain's scans.
     independent_share: float = 0.0
     joint_step_share: float = 0.0
+    # For the hot chains, if no walker could cross the ladder without it: a fit to both sides of a phase transition.
+    transition: JointFit | None = None
 
 
 class ComponentMoves(Proposal):
@@ -59,6 +63,7 @@ class ComponentMoves(Proposal):
 
     def bind(self, model: Model) -> None:
         self.model, self.blocks = model, blocks_of(model)
+        self._integers = np.concatenate([block.columns[:, block.integer].ravel() for block in self.blocks])
         self._local = [
             (number, name, move, weight)
             for number, block in enumerate(self.blocks)
@@ -73,7 +78,16 @@ class ComponentMoves(Proposal):
         densities = [ComponentDensity.broad(block, chains) for block in self.blocks]
         self.state = Tuning(densities, [None] * len(self.blocks), np.full(chains, 0.3))
 
+    def _redraw_within_cells(self, walkers: Walkers) -> None:
+        """A Gibbs step that costs no call. No check sees these fractions, and unmixed ones bias the bridge."""
+        cells = np.floor(walkers.x[:, self._integers] + 0.5)
+        drawn = cells + (walkers.random.uniform("within cells", len(self._integers)) - 0.5).reshape(cells.shape)
+        is_kept = ~walkers.active[:, None] | (np.floor(drawn + 0.5) != cells)
+        walkers.x[:, self._integers] = np.where(is_kept, walkers.x[:, self._integers], drawn)
+
     def propose(self, walkers: Walkers) -> Offer:
+        if len(self._integers):
+            self._redraw_within_cells(walkers)
         x, log_ratio = np.empty(walkers.x.shape), np.empty(len(walkers))
         moves, log_densities, cold = np.empty(len(walkers), int), None, len(walkers.cold)
         for group, rows in (walkers.cold, slice(cold)), (walkers.hot, slice(cold, None)):
@@ -99,7 +113,8 @@ class ComponentMoves(Proposal):
     def _offer(self, walkers: Walkers, is_cold: bool) -> tuple[str, Offer]:
         state = self.state
         local = [each for each in self._local if self._applies(*each[:2])]
-        joint = np.array([state.independent_share, state.joint_step_share]) * is_cold
+        hot_shares = TRANSITION_SHARE * (state.transition is not None), 0.0
+        joint = np.array((state.independent_share, state.joint_step_share) if is_cold else hot_shares)
         # What whole-state draws leave undone is mostly the components that come and go.
         weights = np.array(
             [each[3] * (1 + BIRTHS_BESIDE_DRAWS * joint[0] * (each[1] in (BIRTH, SPLIT))) for each in local]
@@ -110,6 +125,8 @@ class ComponentMoves(Proposal):
             block = self.blocks[number]
             sizes = state.sizes if block.kind else np.full(len(state.sizes), 2 / np.sqrt(block.ndim))
             return name, move(Turn(walkers, block, state.densities[number], sizes, state.amplitudes[number]))
+        if state.transition and not is_cold:
+            return INDEPENDENT, state.transition.propose(walkers, self.blocks, None)._replace(log_densities=None)
         assert state.joint is not None
         if turn == len(local):
             return INDEPENDENT, state.joint.propose(walkers, self.blocks, None)

@@ -1,10 +1,12 @@
 """Warm-up for a model with components: it refits the moves, spaces the ladder, and says when it may end."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
 from ptmpi.components.density import fit_density
+from ptmpi.components.joint import JointFit
 from ptmpi.components.joint_fitting import fit_joint, with_solutions
 from ptmpi.components.moves import CRANK_NICOLSON, INDEPENDENT, JOINT_STEP, ComponentMoves
 from ptmpi.components.normals import Terms
@@ -38,6 +40,12 @@ LEAST_COLD_WALKERS, MOST_COLD_WALKERS = 32, 1500
 # The moves are refitted to a stretch of sampling that took this many times the calls of any before it,
 # if the replicas have on average made so many round trips.
 REFIT_GROWTH, REFIT_TRIPS = 1.2, 1
+# Two chains that swap less often than this block the ladder.
+LEAST_SWAP_RATE = 0.1
+
+
+def _is_blocked(report: RoundReport) -> bool:
+    return bool((report.swap_probability < LEAST_SWAP_RATE).any())
 
 
 @dataclass
@@ -93,9 +101,13 @@ class ComponentTuner(Tuner):
         rejection = 1 - np.nan_to_num(report.swap_probability, nan=0.5)
         steady = barrier_is_steady(rejection, state.barrier)
         state.barrier = float(rejection.sum())
+        # A phase transition needs a chain at just its β, which respacing would lose again.
+        enough_trips = WARMUP_TRIPS * setup.replicas
+        is_crossed = bool(self.moves.state.transition) and trips >= enough_trips and not _is_blocked(report)
         if not setup.fixed_layout:
             affordable = 1 + np.sqrt(setup.goal.evaluations / (SCANS_PER_CHAIN * setup.replicas))
-            self.ladder.respace(report, rejection, affordable)
+            if not is_crossed:
+                self.ladder.respace(report, rejection, affordable)
             rows = LEARNING_WALKERS * len(self.ladder.betas) * (state.rounds > 1)
             self.ladder.state.cold_walkers = max(rows, -(-LEAST_COLD_WALKERS // setup.replicas))
         self._refit(report, setup)
@@ -106,7 +118,7 @@ class ComponentTuner(Tuner):
         goal = setup.goal
         planned = min(goal.ess * state.time, goal.draws * setup.replicas, goal.evaluations)
         learned = state.calls >= LEARNING_SHARE * planned
-        mixed = steady and state.round_trips >= WARMUP_TRIPS * setup.replicas
+        mixed = is_crossed if self.moves.state.transition else steady and state.round_trips >= enough_trips
         measured = report.number >= LEAST_ROUNDS and report.scans >= ROUND_TIMES * state.time
         waited = state.calls >= WAITING_SHARE * budget_of(setup)
         state.adequate = state.rounds > 0 and report.number >= LEAST_ROUNDS
@@ -143,6 +155,26 @@ class ComponentTuner(Tuner):
         coverage = tuning.joint.coverage if tuning.joint else 1.0
         tuning.joint_step = float(np.clip(tuning.joint_step * size_factor(JOINT_STEP, coverage)[0], 0.02, 1))
         self._refit_joint(cold, report, rng)
+        is_used = (report.acceptance[INDEPENDENT][1:] > FIRST_ACCEPTANCE).any()
+        tuning.transition = (
+            self._fit_transition(chains, report, rng) if is_used or (state.rounds and _is_blocked(report)) else None
+        )
+
+    def _fit_transition(self, chains: list[Points], report: RoundReport, rng: np.random.Generator) -> JointFit | None:
+        """Where no birth leads to a solution, it and the states without it meet at one β, which no walker can pass.
+
+        That is where the heat capacity β² Var(log L) peaks. A fit to the chains on both sides lets walkers jump across.
+        """
+        size = len(chains[-1])
+        pairs = [np.vstack([colder.table[-size:], hotter.table]) for colder, hotter in pairwise(chains)]
+        pooled = [Points(table, chains[0].ndim, chains[0].extras.shape[1]) for table in pairs]
+        spread = [np.nan_to_num(each.log_likelihood.std()) for each in pooled]
+        widest = np.argmax(report.betas[1:] * spread)
+        return fit_joint(None, self.moves.blocks, self.state.terms, pooled[widest], self._worth(report), rng)
+
+    def _worth(self, report: RoundReport) -> float:
+        """Of a snapshot, in independent draws. The slowest quantity sets the time, and most of a fit is quicker."""
+        return min(1, report.stride / np.sqrt(2 * self.state.time))
 
     def _refit_joint(self, cold: Points, report: RoundReport, rng: np.random.Generator) -> None:
         """Whole-state moves get scans as far as they work. With many components that come and go, they do not."""
@@ -150,8 +182,7 @@ class ComponentTuner(Tuner):
         acceptance = float(np.nan_to_num(report.acceptance[INDEPENDENT][0], nan=FIRST_ACCEPTANCE))
         # A useless fit may be one that began before the walkers had settled.
         last = tuning.joint if acceptance > USELESS_ACCEPTANCE else None
-        # The slowest quantity sets the time, and most of what a fit needs is quicker.
-        worth = min(1, report.stride / np.sqrt(2 * state.time))
+        worth = self._worth(report)
         tuning.joint = (
             fit_joint(last, self.moves.blocks, state.terms, cold, worth, rng) if state.rounds or solutions else None
         )

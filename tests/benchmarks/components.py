@@ -110,7 +110,7 @@ def speed(options):
     """
     for name in options.problems:
         size, truth = PROBLEMS[name]().most + 1, None
-        for run in run_ptmpi, run_eryn:
+        for run in (run_ptmpi,) if options.without_eryn else (run_ptmpi, run_eryn):
             runs = [timed(run, name, seed, options.budget) for seed in range(1, options.seeds + 1)]
             found = np.array([np.bincount(each[0].ravel(), minlength=size).cumsum() / each[0].size for each in runs])
             truth, free = (found.mean(axis=0), len(runs) - 1) if truth is None else (truth, len(runs))
@@ -133,8 +133,10 @@ def evidences(options):
         problem, alone = PROBLEMS[name](), []
         for count in range(problem.least, problem.most + 1):
             model = problem.fixed_model(count)
-            alone.append(ptmpi.sample(model, seed=1, ess=2000, max_evaluations=options.fixed_budget, progress=False))
-            print(f"{name}, {count} alone: {alone[-1].default_evidence.best}", flush=True)
+            alone.append(ptmpi.sample(model, seed=1, ess=1000, max_evaluations=options.fixed_budget, progress=False))
+            print(
+                f"{name}, {count} alone, {alone[-1].evaluations:,} calls: {alone[-1].default_evidence.best}", flush=True
+            )
         chances = special.softmax([-each.log_evidence for each in alone]) if options.even else None
         result = ptmpi.sample(problem.model(chances), seed=1, max_evaluations=options.budget, progress=False)
         print(f"{name}: log evidence {result.default_evidence.best}", *result.verdict.reasons, sep="\n  ")
@@ -157,6 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--budget", type=int, default=400_000)
     parser.add_argument("--fixed-budget", type=int, default=250_000)
     parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--without-eryn", action="store_true")
     parser.add_argument("--even", action="store_true")
     options = parser.parse_args()
     globals()[options.task](options)

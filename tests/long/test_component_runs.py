@@ -4,13 +4,13 @@ import component_job
 import job
 import numpy as np
 import pytest
-from component_models import ComponentRig, needles, two_kinds
+from component_models import ComponentRig, burst, hidden_lines, needles, two_kinds
 from exact_draws import CHANCE_LIMIT
 from launching import mpiexec
 from scipy import special, stats
 
 import ptmpi
-from ptmpi.components import local_moves
+from ptmpi.components import local_moves, tuner
 from ptmpi.job.interrupts import Interrupts
 
 
@@ -87,42 +87,26 @@ def test_a_search_that_the_budget_cut_short_is_not_called_converged_and_goes_on(
     assert all(abs(each.probability - counts[each.count]) < 4 * each.error for each in result.counts()[1:4])
 
 
-def test_components_that_pay_only_once_the_noise_level_has_fallen_are_found():
-    """Three equal lines, with little noise. At the noise level that hides them, no one or two are worth their prior."""
-    rng, places, width = np.random.default_rng(1), np.linspace(0, 1, 30), 0.03
-
-    def signal(centre, height):
-        return (height[..., None] * np.exp(-0.5 * ((places - centre[..., None]) / width) ** 2)).sum(axis=-2)
-
-    data = signal(np.array([0.2, 0.5, 0.8]), np.ones(3)) + 0.01 * rng.normal(size=30)
-
-    def log_likelihood(p):
-        residual = data - signal(p["c"]["centre"], p["c"]["height"] * p["c"]["used"])
-        return -0.5 * (residual**2).sum(axis=1) / p["noise"] ** 2 - 30 * np.log(p["noise"])
-
-    lines = ptmpi.Components({"centre": stats.uniform(), "height": stats.uniform(0, 2)}, stats.poisson(1e-7), largest=4)
-    model = ptmpi.Model(log_likelihood, {"c": lines, "noise": stats.loguniform(1e-3, 1)}, by_name=True, vectorized=True)
-    result = ptmpi.sample(model, seed=1, max_evaluations=100_000, progress=False)
-    assert result.counts()[3].probability > 0.99
+def test_components_that_pay_only_once_the_noise_level_has_fallen_are_found_and_the_run_converges():
+    result = ptmpi.sample(hidden_lines(), seed=1, ess=400, max_evaluations=400_000, progress=False)
+    assert result.converged and result.counts()[3].probability > 0.99
+    ladder, bridge = result.default_evidence.estimates
+    assert abs(ladder.log_evidence - bridge.log_evidence) < 4 * ladder.error < 2.5
 
 
-def test_change_points_that_pay_only_as_a_pair_are_not_ruled_out():
-    """A burst of two points in 2,000. It makes two or more change points a thousand times likelier than none."""
-    data = np.random.default_rng(3).normal(size=2000)
-    data[100:102] = 5.2
-    sums = np.append(0, data.cumsum())
+# The evidences are from a recursion over all places of the change points.
+@pytest.mark.parametrize(("height", "log_evidence"), [(5.2, 1.12), (7.0, 21.921)])
+def test_change_points_that_pay_only_as_a_pair_are_weighed(height, log_evidence):
+    result = ptmpi.sample(burst(height), seed=2, ess=400, max_evaluations=500_000, progress=False)
+    assert result.converged and result.counts()[0].probability < 0.01
+    assert abs(result.log_evidence - log_evidence) < 4 * result.log_evidence_error + 0.005 < 0.15
 
-    def log_likelihood(p):
-        inner = np.sort(np.where(p["edges"]["used"], p["edges"]["at"], 2000), axis=1)
-        edges = np.pad(inner, ((0, 0), (1, 1)), constant_values=(0, 2000))
-        length = np.diff(edges)
-        return (4.5 * np.diff(sums[edges]) ** 2 / (1 + 9 * length) - np.log1p(9 * length) / 2).sum(axis=1)
 
-    edges = ptmpi.Components({"at": stats.randint(1, 2000)}, stats.randint(0, 5))
-    model = ptmpi.Model(log_likelihood, {"edges": edges}, by_name=True, vectorized=True)
-    result = ptmpi.sample(model, seed=1, max_evaluations=150_000, progress=False)
-    # The evidence is from a recursion over all places of the change points.
-    assert result.counts()[0].probability < 0.01 and result.log_evidence == pytest.approx(1.12, abs=0.1)
+def test_draws_from_the_fit_to_a_phase_transition_keep_hot_chains_exact(monkeypatch):
+    monkeypatch.setattr(tuner, "LEAST_SWAP_RATE", 1.0)
+    rig = ComponentRig(ptmpi.samplers.auto(chains=3, search="local"), two_kinds(), warmup=250)
+    drift, moved = rig.drift([(scan, chains) for scan, chains in rig.turns(10)["independent"] if chains[1]], 3000)
+    assert drift < CHANCE_LIMIT and moved[3000:6000].mean() > 0.3
 
 
 def test_splits_into_amplitudes_of_both_signs_are_made_and_stay_exact():
