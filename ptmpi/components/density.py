@@ -1,6 +1,5 @@
 """The density of components of one kind, fitted for each chain to all its components pooled, whatever their slots."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,10 +24,6 @@ LEAST_COLD_TURNOVER, LEAST_HOT_TURNOVER = 0.01, 0.05
 # The share of learned births that goes to peaks that the search has found and the walkers have not taken up.
 PEAK_SHARE = 0.25
 LEAST_BIRTH_RATE = 0.1
-# Trial deaths for each term, and the share of the turnover that does not rest on them.
-DEATH_PROBES, UNMEASURED_SHARE = 16, 0.1
-
-Evaluate = Callable[[np.ndarray], Points]
 
 
 @dataclass(frozen=True)
@@ -149,25 +144,9 @@ class _Sample:
 
     def __init__(self, block: Block, states: Points, points: int, rng: np.random.Generator) -> None:
         size = max(LEAST_STATES, int(points / max(block.counts(states.x).mean(), 1)))
-        self.block, self.states = block, states[rng.permutation(len(states))[:size]]
-        slots = block.read(self.states.x)
-        self.count, (self.state, self.slot), self.period = slots.count, slots.used.nonzero(), block.period
-        self.u, self.log_jacobian = block.forward(slots.values[slots.used])
-
-    def death_chances(self, terms: Terms, evaluate: Evaluate, rng: np.random.Generator) -> np.ndarray:
-        """For each term, the chance that the death of one of its components is accepted, were births like `terms`.
-
-        It is small for a component that often comes and goes, but only while the others change too.
-        """
-        shares, log_density = responsibilities(terms, self.u, self.period)
-        cumulative = shares.cumsum(axis=0).T
-        chosen = np.concatenate([each.searchsorted(each[-1] * rng.random(DEATH_PROBES)) for each in cumulative])
-        states = self.states[self.state[chosen]]
-        slots = self.block.read(states.x)
-        log_ratio = (log_density + self.log_jacobian)[chosen] - np.log(slots.count) - states.log_density()
-        slots.remove(np.ones(len(chosen), bool), self.slot[chosen])
-        log_ratio += evaluate(self.block.write(states.x, slots)).log_density()
-        return np.exp(np.minimum(log_ratio, 0)).reshape(len(cumulative), -1).mean(axis=1)
+        slots = block.read(states.x[rng.permutation(len(states))[:size]])
+        self.count, self.state, self.period = slots.count, slots.used.nonzero()[0], block.period
+        self.u = block.forward(slots.values[slots.used])[0]
 
     def weighed(self, terms: Terms, least_turnover: float) -> tuple[Terms, np.ndarray]:
         """The terms with the mean number of components in each as their weights, and their turnover.
@@ -191,13 +170,11 @@ def fit_density(
     peaks: Terms,
     chains: list[Points],
     betas: np.ndarray,
-    evaluate: Evaluate | None,
     rng: np.random.Generator,
 ) -> tuple[Terms, ComponentDensity]:
     """From each chain's states, the cold chain's last `terms`, and the search's `peaks`, weighted by their odds.
 
     Returns the cold chain's new terms too. Hot chains start from those, widened for their temperature.
-    With `evaluate`, a few hundred calls measure how readily the cold chain's components die.
     """
     cold, period = _Sample(block, chains[0], COLD_POINTS, rng), block.period
     most = terms_allowed(cold.count.mean())
@@ -207,10 +184,6 @@ def fit_density(
         peaks = peaks.take(np.log(peaks.weight) + roots(peaks.covariance)[2] > known + 1)
     joined = terms.joined(peaks._replace(weight=np.full(len(peaks.weight), LEAST_WEIGHT)))
     fits = [cold.weighed(joined, LEAST_COLD_TURNOVER)]
-    if evaluate and block.least < block.most and len(cold.u):
-        weighed, turnover = fits[0]
-        measured = cold.death_chances(weighed, evaluate, rng) + UNMEASURED_SHARE * turnover
-        fits[0] = weighed, np.where(weighed.weight > 3 * LEAST_WEIGHT, measured.clip(LEAST_COLD_TURNOVER, 1), turnover)
     for states, beta in zip(chains[1:], betas[1:], strict=True):
         hot, own = _Sample(block, states, HOT_POINTS, rng), _tempered(joined, beta, period)
         if len(hot.u):

@@ -34,7 +34,6 @@ COMPONENT_MOVES = {
     CRANK_NICOLSON: (local_moves.crank_nicolson, 0.35),
     WALK: (local_moves.random_walk, 0.06),
 }
-BIRTHS_BESIDE_DRAWS = 6
 # Of the hot chains' scans, for draws from the fit to a phase transition.
 TRANSITION_SHARE = 0.2
 ORDINARY_MOVES = (local_moves.crank_nicolson, 0.1), (local_moves.random_walk, 0.04)
@@ -115,10 +114,7 @@ class ComponentMoves(Proposal):
         local = [each for each in self._local if self._applies(*each[:2])]
         hot_shares = TRANSITION_SHARE * (state.transition is not None), 0.0
         joint = np.array((state.independent_share, state.joint_step_share) if is_cold else hot_shares)
-        # What whole-state draws leave undone is mostly the components that come and go.
-        weights = np.array(
-            [each[3] * (1 + BIRTHS_BESIDE_DRAWS * joint[0] * (each[1] in (BIRTH, SPLIT))) for each in local]
-        )
+        weights = np.array([each[3] for each in local])
         turn = take_turns(np.append(weights * (1 - joint.sum()) / weights.sum(), joint), walkers.random.source.scan)
         if turn < len(local):
             number, name, move, _ = local[turn]

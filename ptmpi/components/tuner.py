@@ -24,8 +24,6 @@ TARGET_ACCEPTANCE = 0.35
 SHARE_PER_ACCEPTANCE, INDEPENDENT_SHARES, JOINT_STEP_SHARE = 2.0, (0.02, 0.55), 0.18
 FIRST_ACCEPTANCE, USELESS_ACCEPTANCE, USEFUL_STEP = 0.03, 0.002, 0.15
 LEAST_ROUNDS = 4
-# After a round of so many calls, a few more are spent on trial deaths.
-CALLS_WORTH_PROBES = 8000
 # In correlation times: a round that can measure one, and sampling.
 ROUND_TIMES, SAMPLING_TIMES = 6, 30
 # For each replica: the round trips that end warm-up, and those that sampling is planned to make.
@@ -136,12 +134,10 @@ class ComponentTuner(Tuner):
         rng, nearest = setup.random.independent("fit"), nearest_chains(self.ladder.betas, report.betas)
         tables = (report.history.table[:, layout.of_chain(chain)] for chain in range(layout.chains))
         chains = [Points(each.reshape(-1, each.shape[2]), setup.model.ndim, len(setup.model.extras)) for each in tables]
-        cold, evaluate = chains[0], setup.evaluate if report.evaluations > CALLS_WORTH_PROBES else None
+        cold = chains[0]
         for number, block in enumerate(blocks):
             peaks = self.search.state.kinds[number].peaks if block.kind else state.terms[number].take(slice(0))
-            state.terms[number], density = fit_density(
-                block, state.terms[number], peaks, chains, report.betas, evaluate, rng
-            )
+            state.terms[number], density = fit_density(block, state.terms[number], peaks, chains, report.betas, rng)
             tuning.densities[number] = density.of_chains(nearest)
 
         def size_factor(move: str, possible: np.ndarray | float) -> np.ndarray:
