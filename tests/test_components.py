@@ -17,6 +17,7 @@ from ptmpi.analysis.components.draws import Pooled
 from ptmpi.cli.config import read_config
 from ptmpi.cli.priors import read_prior
 from ptmpi.components import local_moves
+from ptmpi.components.climbs import climb
 from ptmpi.components.local_moves import Amplitude
 from ptmpi.driver.origin import read_start
 from ptmpi.model.components import SCORES
@@ -201,6 +202,17 @@ FAULTS = {
 def test_a_mistake_is_refused_with_its_cause(message):
     with pytest.raises(InputError, match=message):
         FAULTS[message]()
+
+
+def test_a_climb_measures_a_flat_top_by_its_width_however_near_its_edge_it_starts():
+    """The search goes on until it would have hit the narrowest peak that it has met."""
+
+    def log_density(u):
+        return np.where(abs(u[:, 0]) < 0.03, 10 - 0.5 * (u[:, 1] / 0.1) ** 2, 0)
+
+    starts = np.column_stack([0.03 - np.geomspace(1e-5, 0.03, 12), np.full(12, 0.05)])
+    widths = np.sqrt(np.diagonal(climb(log_density, starts, log_density(starts)).covariance, axis1=1, axis2=2))
+    assert (abs(np.log(widths / [0.017, 0.1])) < np.log([4, 10])).all()
 
 
 def test_twenty_clusters_that_are_narrow_in_one_field_are_told_apart():

@@ -20,6 +20,10 @@ STEP_LENGTHS = np.array([1.0, 0.3])
 LEAST_GAIN = 0.1
 # A smaller rise is not taken. On a flat step it would lead to the edge, where the peak seems to have no width.
 LEAST_RISE = 0.03
+# Ground that lies less than this many nats below a peak is part of its flat top.
+FALL = 0.5
+
+LogDensity = Callable[[np.ndarray], np.ndarray]
 
 
 class Peaks(NamedTuple):
@@ -28,7 +32,7 @@ class Peaks(NamedTuple):
     covariance: np.ndarray
 
 
-def climb(log_density: Callable[[np.ndarray], np.ndarray], starts: np.ndarray, values: np.ndarray) -> Peaks:
+def climb(log_density: LogDensity, starts: np.ndarray, values: np.ndarray) -> Peaks:
     """`log_density` takes points (n, field), in which the prior's width is 1. `values` are those at the starts."""
     u, values, (count, ndim) = starts.copy(), values.copy(), starts.shape
     frames, running = np.tile(FIRST_WIDTH * np.eye(ndim), (count, 1, 1)), np.arange(count)
@@ -62,4 +66,21 @@ def climb(log_density: Callable[[np.ndarray], np.ndarray], starts: np.ndarray, v
         last = np.linalg.svd(frames[running], compute_uv=False)
         frames[running] = widths.clip(1e-13, 1)[..., None] * directions
         running = running[(gain > LEAST_GAIN) | (np.abs(np.log2(widths.clip(1e-13, 1) / last)) > 1).any(axis=1)]
+    return _widened(log_density, u, values, frames)
+
+
+def _widened(log_density: LogDensity, u: np.ndarray, values: np.ndarray, frames: np.ndarray) -> Peaks:
+    """Beside a cliff, as at the edge of an integer's cell, differences give the distance to it and not the width.
+
+    So each axis is followed both ways, in doubling steps, for as long as the density stays high.
+    """
+    axes = np.stack([frames, -frames])
+    reach, length = np.zeros(axes.shape[:3]), 4.0
+    going = np.ones(reach.shape, bool)
+    # No peak is wider than the prior.
+    while (going := going & (length * np.linalg.norm(axes, axis=3) < 2)).any():
+        peak = going.nonzero()[1]
+        going[going] = log_density(u[peak] + length * axes[going]) > values[peak] - FALL
+        reach[going], length = length, 2 * length
+    frames = frames * np.maximum(reach.sum(axis=0) / 4, 1)[..., None]
     return Peaks(u, values, frames.swapaxes(1, 2) @ frames)

@@ -58,7 +58,7 @@ def _evidence(count: Count) -> str:
 
 
 def _interval(quantiles: dict[float, float]) -> str:
-    median, low, high = (
-        to_precision(quantiles[at], 3 * (quantiles[0.84] - quantiles[0.16])) for at in (0.5, 0.16, 0.84)
-    )
+    values = [quantiles[at] for at in (0.5, 0.16, 0.84)]
+    are_whole = all(value % 1 == 0 and abs(value) < 1e15 for value in values)
+    median, low, high = (f"{v:.0f}" if are_whole else to_precision(v, 3 * (values[2] - values[1])) for v in values)
     return f"{median} ({low} to {high})"
