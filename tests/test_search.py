@@ -16,7 +16,7 @@ import ptmpi
 from ptmpi.core.parts import Goal
 from ptmpi.core.records import decode, encode
 from ptmpi.errors import InputError
-from ptmpi.search import draws, multistart, rays
+from ptmpi.search import choosing, draws, multistart, rays, starts
 
 QUIET = {"seed": 1, "progress": False}
 
@@ -273,6 +273,20 @@ def test_rays_show_a_small_mode_beside_curved_ones(number, random_posterior, mon
     assert modes_found(posterior, searched(posterior.model(), number, goal)) == len(posterior.weights)
     monkeypatch.setattr(rays.Rays, "serve", lambda self: False)
     assert modes_found(posterior, searched(posterior.model(), number, goal)) < len(posterior.weights)
+
+
+def test_surprises_that_a_new_mode_uncovers_are_climbed(random_posterior, monkeypatch):
+    monkeypatch.setattr(choosing, "CLIMB_SHARE", 0)
+    monkeypatch.setattr(choosing, "PATIENCE", 0)
+    posterior = random_posterior(620)
+    search = searched(posterior.model(), 620)
+    assert modes_found(posterior, search) == 5
+
+
+def test_rankings_take_turns():
+    points = draws.Draws.at(np.arange(20.0)[:, None], np.full(20, -1))
+    rankings = [starts.Ranking(points, -points.x[:, 0], True, 3), starts.Ranking(points, points.x[:, 0], False)]
+    assert sorted(starts.best_in_turn(rankings, 8).x[:, 0]) == [0, 1, 2, 3, 4, 5, 18, 19]
 
 
 def test_a_ray_fits_any_power_of_the_distance_and_nothing_that_leads_down():

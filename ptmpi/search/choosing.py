@@ -16,9 +16,9 @@ from ptmpi.search.surprise import Surprise
 # While there is something to look for, a stage's climbs may cost this share of its points, or else of its rays.
 CLIMB_SHARE, RAY_CLIMB_SHARE = 0.2, 0.5
 # Where the known modes predict badly, each of the heaviest calls for this many starts. A batch may have as many.
-STARTS_PER_MODE = 32
-# Starts by their rays, or else by chance, get this many turns where each other ranking gets one.
-RAY_TURNS = 4
+STARTS_PER_MODE = 24
+# The rankings that suit the known modes best get this many turns where each other gets one.
+MAIN_TURNS = 3
 # About this share of the climbs that start where a mode is the highest thing end on it.
 CHANCE_OF_ARRIVAL = 0.7
 
@@ -46,7 +46,10 @@ class Choosing:
 
     def next_starts(self) -> Starts | None:
         count = min(self._wanted(), self.budget.affordable_starts)
-        return starts.best_in_turn(self._rankings(count), count) if count > 0 else None
+        if count <= 0:
+            return None
+        self.stage.optima_at_batch = self.state.numbered
+        return starts.best_in_turn(self._rankings(count), count)
 
     def effective_draws(self, rng: np.random.Generator) -> float:
         """The stage's prior draws, each counted by the chance that it would have led to a mode in which it lay."""
@@ -77,11 +80,14 @@ class Choosing:
         wanted = share if rugged or unconfirmed or self.is_poorly_predicted else min(share, surprises)
         if not (rugged or state.inconclusive):
             wanted = max(wanted, self._owed_starts())
+        # Each new mode may have hidden surprises behind its own, and those are climbed whatever they cost.
+        if surprises and self.stage.optima_at_batch < state.numbered and not (made and self.is_poorly_predicted):
+            wanted = max(wanted, usual)
         if made:
             # A few more climbs would take as many batches of calls as the usual number.
             return min(wanted, max(STARTS_PER_MODE, made)) if wanted >= usual else 0
         # With many parameters the required points fill many stages, each of which costs less than a climb.
-        must_climb = state.stages == 1 or unconfirmed or rugged or surprises or not budget.thorough
+        must_climb = state.stages == 1 or unconfirmed or rugged or not budget.thorough
         least = usual if must_climb else min(usual, share)
         return max(least, wanted if rugged else min(wanted, STARTS_PER_MODE))
 
@@ -109,20 +115,25 @@ class Choosing:
     def _rankings(self, count: int) -> list[Ranking]:
         state, scattered, lines, rays = self.state, self.scattered, self.stage.lines, self.stage.rays
         values, rows = scattered.log_density, np.arange(len(scattered.x))
-        rankings = [Ranking(scattered, self.surprise.score(values), low=True)] if self.surprise else []
+        is_poor = self.is_poorly_predicted
+        turns = 1 if is_poor or state.rugged.any() else MAIN_TURNS
+        rankings = [Ranking(scattered, self.surprise.score(values), True, turns)] if self.surprise else []
         confirmed = self._confirmed()
         if 0 < len(confirmed) < len(state.optima):
             again = Surprise.of(scattered, confirmed, state.numbered, self.objective).score(values)
             derived = np.isin(scattered.parent, state.optima.number[state.unconfirmed])
             rankings.append(Ranking(scattered, np.where(derived, -np.inf, again), low=True))
         rankings.append(Ranking(lines, starts.line_peaks(lines, state.optima), low=False))
-        rankings.append(Ranking(scattered, starts.height_score(scattered)(values, rows), low=False))
+        rankings.append(
+            Ranking(scattered, starts.height_score(scattered)(values, rows), False, MAIN_TURNS if is_poor else 1)
+        )
         if not state.rugged.any():
             rankings.append(Ranking(scattered, starts.neighbour_score(scattered), low=True))
         if rays.serve():
             among = confirmed.number if np.isin(confirmed.number, rays.modes).any() else None
-            rankings += [Ranking(scattered, rays.scores(scattered, among, count), low=True)] * RAY_TURNS
-        elif self.is_poorly_predicted:
+            rankings.append(Ranking(scattered, rays.scores(scattered, among, count), True, MAIN_TURNS))
+        elif is_poor:
             # A mode may lie just where the known ones are lowest, and there no score would point to it.
-            rankings += [Ranking(scattered, starts.chance_score(scattered), low=True)] * RAY_TURNS
+            # Blind starts need more turns than chosen ones.
+            rankings.append(Ranking(scattered, starts.chance_score(scattered), True, 2 * MAIN_TURNS))
         return rankings

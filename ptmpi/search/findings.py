@@ -39,6 +39,8 @@ class Stage:
     # Drawn once the lines have been read.
     scattered: Draws | None = None
     surprise: Surprise | None = None
+    # The optima that had been found when its latest batch of climbs began.
+    optima_at_batch: int = -1
     rays: Rays = field(default_factory=Rays)
 
 

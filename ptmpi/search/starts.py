@@ -25,6 +25,8 @@ class Ranking(NamedTuple):
     scores: np.ndarray
     # Whether its best points may lie far down.
     low: bool
+    # The starts that it gets in each round.
+    turns: int = 1
 
 
 def height_score(draws: Draws) -> Score:
@@ -105,13 +107,13 @@ def _share_at_median(values: np.ndarray) -> np.ndarray:
 def best_in_turn(rankings: list[Ranking], count: int) -> Starts | None:
     """Up to `count` points not used before: the best of each ranking, then the second best of each, and so on."""
     places = []
-    for number, (draws, scores, _) in enumerate(rankings):
+    for number, (draws, scores, _, turns) in enumerate(rankings):
         open_rows = np.flatnonzero(~draws.used & (scores > -np.inf))
         best = open_rows[np.argsort(-scores[open_rows], kind="stable")[:count]]
-        places += [(rank, number, row) for rank, row in enumerate(best.tolist())]
+        places += [(rank / turns, number, row) for rank, row in enumerate(best.tolist())]
     chosen: list[Starts] = []
     for _, number, row in sorted(places):
-        draws, _, low = rankings[number]
+        draws, _, low, _ = rankings[number]
         if len(chosen) < count and not draws.used[row]:
             draws.used[row] = True
             chosen.append(Starts(draws.x[[row]], draws.parent[[row]], np.array([low])))
