@@ -66,19 +66,15 @@ class Choosing:
     def _wanted(self) -> int:
         """The size of the next batch."""
         state, budget, usual = self.state, self.budget, self.budget.batch_size
-        made, rugged = state.started - self.stage.started_before, state.rugged.any()
-        if rugged and made:
+        made = state.started - self.stage.started_before
+        if state.rugged.any():
             # New peaks are the rule here, and the next stage's lines are the better way to more.
-            return 0
-        calls = max(
-            CLIMB_SHARE * (self.stage.size if rugged else len(self.scattered.x)),
-            RAY_CLIMB_SHARE * self.stage.rays.calls,
-        )
-        share = int(calls / budget.cost_of_climb) - made
+            return 0 if made else max(usual, int(CLIMB_SHARE * self.stage.size / budget.cost_of_climb))
+        calls = max(CLIMB_SHARE * len(self.scattered.x), RAY_CLIMB_SHARE * self.stage.rays.calls)
+        share, surprises = int(calls / budget.cost_of_climb) - made, self._surprises()
         unconfirmed = not (state.confirmed or state.inconclusive)
-        surprises = 0 if rugged else self._surprises()
-        wanted = share if rugged or unconfirmed or self.is_poorly_predicted else min(share, surprises)
-        if not (rugged or state.inconclusive):
+        wanted = share if unconfirmed or self.is_poorly_predicted else min(share, surprises)
+        if not state.inconclusive:
             wanted = max(wanted, self._owed_starts())
         # Each new mode may have hidden surprises behind its own, and those are climbed whatever they cost.
         if surprises and self.stage.optima_at_batch < state.numbered and not (made and self.is_poorly_predicted):
@@ -87,9 +83,8 @@ class Choosing:
             # A few more climbs would take as many batches of calls as the usual number.
             return min(wanted, max(STARTS_PER_MODE, made)) if wanted >= usual else 0
         # With many parameters the required points fill many stages, each of which costs less than a climb.
-        must_climb = state.stages == 1 or unconfirmed or rugged or not budget.thorough
-        least = usual if must_climb else min(usual, share)
-        return max(least, wanted if rugged else min(wanted, STARTS_PER_MODE))
+        must_climb = state.stages == 1 or unconfirmed or not budget.thorough
+        return max(usual if must_climb else min(usual, share), min(wanted, STARTS_PER_MODE))
 
     def _surprises(self) -> int:
         """Points far above their prediction, and peaks along a parameter that was flat, from which nothing climbed."""
