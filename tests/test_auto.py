@@ -8,6 +8,7 @@ from known_laws import MOST_ERRORS, errors_off, worst_quantile
 from scipy import stats
 
 import ptmpi
+from ptmpi.core.parts import Review
 from ptmpi.driver import history
 from ptmpi.proposals import moves
 from ptmpi.proposals.density import Density
@@ -51,6 +52,9 @@ CASES = {
         [flat(centre - 3e5 * size, centre + 7e5 * size) for centre, size in zip(CENTRES, SIZES, strict=True)],
         -np.log(1e6 * SIZES).sum(),
         lambda x: normal_cdf((x - CENTRES) / SIZES),
+    ),
+    "near one end of a vast prior": Case(
+        lambda x: log_normal(x[:, 0] - 5), [flat(0, 1e20)], -np.log(1e20), lambda x: normal_cdf(x - 5)
     ),
     "two needles": Case(
         lambda x: np.logaddexp(*(np.log(w) + log_normal(x - w, 1e-6).sum(1) for w in (0.3, 0.7))),
@@ -197,14 +201,17 @@ def test_a_mode_with_a_small_basin_is_found():
     assert errors_off(result.draws @ centre > 0, 0.5, result.info.cold_walkers) < MOST_ERRORS
 
 
+MANY_MODES = Case(
+    lambda x: np.logaddexp(np.log(0.3) + log_normal(x + 2, 0.3), np.log(0.7) + log_normal(x - 1, 0.2)).sum(1),
+    [flat(-4, 4)] * 9,
+    -9 * np.log(8),
+    lambda x: 0.3 * normal_cdf(x, -2, 0.3) + 0.7 * normal_cdf(x, 1, 0.2),
+)
+
+
 def test_pairs_carry_a_posterior_with_more_modes_than_a_fit_has_components():
     """There are 512. The odd parameter is paired with a column of zeros, which must not bias the hot chains."""
-    case = Case(
-        lambda x: np.logaddexp(np.log(0.3) + log_normal(x + 2, 0.3), np.log(0.7) + log_normal(x - 1, 0.2)).sum(1),
-        [flat(-4, 4)] * 9,
-        -9 * np.log(8),
-        lambda x: 0.3 * normal_cdf(x, -2, 0.3) + 0.7 * normal_cdf(x, 1, 0.2),
-    )
+    case = MANY_MODES
     result = ptmpi.sample(case.model(), seed=1, progress=False, max_evaluations=300_000)
     assert result.move_acceptance["pairs"][0] > 0.1
     assert miss(case, result) < MOST_ERRORS
@@ -271,6 +278,43 @@ def test_a_mode_met_in_sampling_is_fitted_and_weighed(climbs, monkeypatch):
     assert result.verdict.precise and result.verdict.ess > 5000
     assert errors_off(result["x0"] > 5.2, 0.9, result.info.cold_walkers) < MOST_ERRORS
     assert abs(result.log_evidence - case.log_evidence) < 4 * result.log_evidence_error < 0.05
+
+
+def test_a_narrow_peak_that_one_walker_meets_is_weighed(monkeypatch):
+    """It holds half the mass, and appears where a walker lands once tuning is over. No climb helps."""
+    monkeypatch.setattr(ModeSearch, "investigate", lambda *_: None)
+    sampler, centre = ptmpi.samplers.auto(search="local"), []
+    reviewer = next(tuner for tuner in sampler.tuners if isinstance(tuner, Reviewer))
+
+    def log_likelihood(x):
+        if not centre and getattr(reviewer.state, "calls", 0):
+            centre.append(x[0].copy())
+            reviewer.adaptation.state.archive.keep_latest(0)
+        return np.logaddexp(log_normal(x).sum(1), log_normal(x - centre[0], 0.03).sum(1) if centre else -np.inf)
+
+    model = Case(log_likelihood, [flat(-8, 8)] * 5, 0, None).model()
+    result = ptmpi.sample(model, sampler, start=[0] * 5, seed=1, progress=False, max_evaluations=60_000)
+    on_peak = (np.abs(result.draws - centre[0]) < 0.15).all(axis=-1)
+    assert result.verdict.precise and on_peak.mean() == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize("is_weighty", [False, True])
+def test_a_walker_trapped_at_the_last_check_fails_the_run_only_for_a_weighty_place(is_weighty, monkeypatch):
+    """No calls are left to weigh the place, and a long run nearly always has a walker in some light one."""
+    review, budget, is_last = Reviewer.review, 40_000, []
+
+    def review_at_the_end(reviewer, report, setup):
+        is_last.append(setup.evaluations() >= budget)
+        return review(reviewer, report, setup) if is_last[-1] else Review.GO_ON
+
+    monkeypatch.setattr(Reviewer, "review", review_at_the_end)
+    monkeypatch.setattr("ptmpi.tempering.reviewer.traps_a_walker", lambda *_: True)
+    monkeypatch.setattr(ModeSearch, "investigate", lambda *_: None)
+    case, sampler = late_island()
+    case = case if is_weighty else case._replace(log_likelihood=lambda x: log_normal(x).sum(1))
+    result = ptmpi.sample(case.model(), sampler, start=[0, 0], seed=1, progress=False, max_evaluations=budget)
+    assert is_last[-1] and result.info.warmup_cut_short == is_weighty and result.verdict.precise != is_weighty
+    assert result.evaluations < 1.05 * budget
 
 
 def test_mixing_far_slower_than_promised_sends_the_run_back(monkeypatch):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import ptmpi
 from ptmpi.core.target import Target
 from ptmpi.proposals import clusters, fit, fitting
-from ptmpi.proposals.archive import ChainDraws, Evaluated, ImportanceArchive, flattened
+from ptmpi.proposals.archive import ChainDraws, Evaluated, ImportanceArchive, clipped, flattened
 from ptmpi.proposals.assessment import assessed
 from ptmpi.proposals.density import Fit, Terms, log_density_of
 from ptmpi.proposals.fitting import IDENTITY, Sample
@@ -17,6 +17,8 @@ from ptmpi.proposals.histograms import UNIFORMS, Histograms, fit_histograms, pai
 from ptmpi.proposals.least_squares import fitted_to_values
 from ptmpi.proposals.mixture import Components, DenseMixture
 from ptmpi.proposals.transport import candidate_transports
+from ptmpi.proposals.uncentring import Uncentring
+from ptmpi.search.funnels import Funnel
 from ptmpi.tempering.spacing import respaced
 from ptmpi.transforms import Reparameterisation
 
@@ -112,6 +114,33 @@ def test_maps_undo_themselves_and_know_their_jacobians(seed):
         assert np.linalg.slogdet(np.stack(slopes, axis=1) / 2e-6)[1] == pytest.approx(log_jacobian, abs=1e-5)
 
 
+@pytest.mark.parametrize("bound", [0.0, -np.inf])
+def test_a_funnel_is_fitted_at_any_depth_in_its_non_centred_form(bound):
+    """Two effects lie about a common mean, which is the second coordinate. The first gives their spread."""
+    z = np.random.default_rng(0).normal(size=(2000, 4))
+    spread = special.ndtr(z[:, 0])
+    level = spread if bound == 0 else np.log(spread)
+    # Data at ±1, with errors of 0.3, pull the effects apart as far as the spread lets them.
+    pull, sd = np.outer(spread**2 / (spread**2 + 0.09), [1, -1]), (spread**-2 + 0.3**-2) ** -0.5
+    u = np.column_stack([level, z[:, 1], z[:, 1:2] + pull + sd[:, None] * z[:, 2:]])
+    log_target = stats.norm.logpdf(z[:, 1:]).sum(1) - 2 * np.log(sd) + np.log(spread) * (bound != 0)
+    frame = np.vstack([np.zeros(2), linalg.null_space(np.ones((1, 3)))])
+    funnel, sample = Funnel(0, 1.0, bound, 1.0, frame, np.zeros(2), frame.T), sample_of(u, log_target)
+
+    uncentring = Uncentring.about(funnel, u)
+    mapped, log_jacobian = uncentring.forward(u[:5])
+    slopes = [uncentring.forward(u[:5] + h)[0] - uncentring.forward(u[:5] - h)[0] for h in 1e-7 * np.eye(4)]
+    assert np.linalg.slogdet(np.stack(slopes, axis=1) / 2e-7)[1] == pytest.approx(log_jacobian, abs=1e-5)
+    assert np.column_stack(uncentring.backward(mapped)) == pytest.approx(np.column_stack([u[:5], log_jacobian]))
+
+    def largest_ratio(funnels):
+        bounds = np.array([bound, *[-np.inf] * 3]), np.array([1 if bound == 0 else 0, *[np.inf] * 3])
+        terms = clusters.fit_cluster(None, clusters.Cluster(sample, fitting.single(sample), [], bounds, funnels))
+        return (log_target - log_density_of([terms], u)).max()
+
+    assert largest_ratio([funnel]) < 3 < largest_ratio([])
+
+
 def test_values_fit_a_map_far_better_than_as_many_positions(monkeypatch):
     rng = np.random.default_rng(0)
     sample, (u, log_target) = sample_of(*curved(300, rng)), curved(3000, rng)
@@ -126,19 +155,15 @@ def test_values_fit_a_map_far_better_than_as_many_positions(monkeypatch):
     assert by_values < 0.15 < 0.2 < spread_of_ratio()
 
 
-def test_each_curved_mode_gets_its_own_map_and_one_mode_is_not_split():
+def test_each_curved_mode_gets_its_own_map():
     rng, apart = np.random.default_rng(1), np.array([0, 0, 100])
     (one, at_one), (other, at_other) = curved(3000, rng), curved(1000, rng, sign=-1)
     order = rng.permutation(4000)
     sample = sample_of(np.vstack([one, other + apart])[order], np.r_[at_one + np.log(3), at_other][order])
     modes = normal([0, 0, 0], apart)
-    terms = clusters.with_maps(sample, fitting.fit_mixture(sample, modes, modes, 0, 8), [], modes, unbounded(3), spread)
+    terms = clusters.with_maps(sample, fitting.fit_mixture(sample, modes, modes, 0, 8), [], unbounded(3), spread)
     assert [each.weight for each in terms if each.transport.stages] == pytest.approx([0.75, 0.25], abs=0.01)
     assert np.std(sample.log_target - log_density_of(terms, sample.u)) < 0.25
-
-    # These components do not overlap, though they lie on one ridge.
-    pieces, mode = normal([-1, 1, 0], [0, 0, 0], [1, 1, 0], sd=0.05), normal([0, 0, 0])
-    assert len(clusters.with_maps(sample_of(one, at_one), pieces, [], mode, unbounded(3), spread)) == 1
 
 
 def test_growth_finds_clumps_and_stops_at_them():
@@ -178,6 +203,11 @@ def test_safeguards_reach_a_thin_place_and_a_mode_without_draws():
         < (sample.log_target - log_density_of(main, u)).max()
     )
     assert log_density_of(terms, modes.mean)[1] > np.log(0.001 / (2 * np.pi))
+
+
+def test_a_stray_weight_is_clipped_and_leaves_the_others_as_they_are():
+    log_weight = np.append(np.linspace(0, 1, 99), 50)
+    assert (clipped(log_weight) == np.minimum(log_weight, log_weight[90])).all()
 
 
 def test_weights_that_one_point_carries_are_evened_out():

@@ -119,7 +119,8 @@ class ProposalLearner(Search):
         elif state.discoveries != self.search.discoveries:
             self._take_in_modes(setup)
         else:
-            if state.draws_next:
+            # The search may have spent the calls since this batch was planned.
+            if state.draws_next and self._batch_size(setup) > 0:
                 self._draw_batch(setup)
             self._refit(setup)
             state.fits_next, state.draws_next = False, self._wants_batch(setup)
@@ -184,15 +185,6 @@ class ProposalLearner(Search):
         """Whether walkers that stick where the fit does not reach add more than a scan to the correlation time."""
         return 2 * UNREACHED * self.state.unreached_share > 1
 
-    def posterior_draws(self, count: int, setup: Setup) -> np.ndarray | None:
-        """Positions resampled from the archive, if it is worth as many."""
-        if self.state.effective_size < count or not self.importance_sampling_works:
-            return None
-        weighted = self.state.archive.weighted(self.space)
-        assert weighted
-        weight = np.exp(weighted.log_weight)
-        return weighted.points.x[setup.random.independent("start").choice(len(weight), count, p=weight / weight.sum())]
-
     def _take_in_modes(self, setup: Setup) -> None:
         state = self.state
         state.discoveries = self.search.discoveries
@@ -246,14 +238,12 @@ class ProposalLearner(Search):
         return state.owed > 0 or max(due, state.least_calls - state.calls) > size / 2
 
     def _draw_batch(self, setup: Setup) -> None:
-        """From the proposal with its tails made heavier and its weights more even, so as to see beyond it."""
         state, size = self.state, self._batch_size(setup)
         assert state.fit
-        terms = [each.weighted(np.sqrt(each.components.weight)) for each in state.fit.terms]
+        wider = self._widened(state.fit)
         if state.news is not None:
-            total = sum(each.weight for each in terms)
-            terms.append(self._about(state.news, state.fit).weighted(total * NEWS_WEIGHT / (1 - NEWS_WEIGHT)))
-        wider = state.fit._replace(terms=[each._replace(dof=min(each.dof, heavy_dof(self._ndim))) for each in terms])
+            total = sum(each.weight for each in wider.terms)
+            wider.terms.append(self._about(state.news, wider).weighted(total * NEWS_WEIGHT / (1 - NEWS_WEIGHT)))
         rng = setup.random.independent("batch", state.batches)
         points = setup.evaluate(wider.draw(size, self.space, rng))
         if networks_of(state.fit):
@@ -266,6 +256,11 @@ class ProposalLearner(Search):
             state.batch_calls += size
         else:
             state.poor_left = max(0, state.poor_left - 1)
+
+    def _widened(self, fit: Fit) -> Fit:
+        """With heavier tails and more even weights, so that a batch sees beyond the fit."""
+        terms = [each.weighted(np.sqrt(each.components.weight)) for each in fit.terms]
+        return fit._replace(terms=[each._replace(dof=min(each.dof, heavy_dof(self._ndim))) for each in terms])
 
     def _about(self, x: np.ndarray, fit: Fit) -> Terms:
         """Terms centred on these positions and shaped like the nearest of the mixture (Raftery & Bao 2010)."""

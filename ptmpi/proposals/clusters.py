@@ -3,28 +3,25 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ptmpi.proposals import em
-from ptmpi.proposals.density import Terms, log_density_of
+from ptmpi.proposals.density import Terms
 from ptmpi.proposals.fitting import (
-    GROWTH_PASSES,
     IDENTITY,
     TAIL_CHOICES,
     Sample,
     Scored,
     defended,
-    grown,
     narrowing,
     scored,
     single,
 )
-from ptmpi.proposals.least_squares import fitted_to_values, misfit
-from ptmpi.proposals.limits import ENOUGH_POINTS, FEW_COMPONENTS, LEAST_DRAWS, LEAST_GAIN, most_components
+from ptmpi.proposals.least_squares import fitted_to_values
+from ptmpi.proposals.limits import ENOUGH_POINTS, LEAST_DRAWS, LEAST_GAIN
 from ptmpi.proposals.mixture import Components
 from ptmpi.proposals.transport import candidate_transports
 from ptmpi.search.funnels import Funnel
@@ -68,9 +65,9 @@ def fit_cluster(_: Any, cluster: Cluster) -> Terms | None:
 
 
 def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
-    """The best map by regression; that map fitted to values; and a mixture grown behind the better of the two."""
-    sample, ndim = cluster.sample, held_out.u.shape[1]
-    few, normal = sample.thinned(ENOUGH_POINTS), Components(np.ones(1), np.zeros((1, ndim)), np.eye(ndim)[None])
+    """The best map by regression, or that map fitted to values if it is better; none if no map suits the draws."""
+    few, ndim = cluster.sample.thinned(ENOUGH_POINTS), held_out.u.shape[1]
+    normal = Components(np.ones(1), np.zeros((1, ndim)), np.eye(ndim)[None])
     found = []
     for transport in candidate_transports(few.train.u, *cluster.bounds, cluster.funnels):
         if (mapped := few.through(transport)).usable:
@@ -80,7 +77,7 @@ def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
         return []
 
     transport = found[0].terms.transport
-    for added in (ndim, np.inf) if ndim <= MOST_PARAMETERS_FOR_VALUES else ():
+    for added in _added_features(ndim):
         if found[-1].variance > GOOD_VARIANCE:
             transport = fitted_to_values(transport, few.train.values(), held_out.values(), added)
             if (refined := scored(transport, normal, held_out, TAIL_CHOICES)).misfit < found[-1].misfit - LEAST_GAIN:
@@ -91,19 +88,18 @@ def _mapped(cluster: Cluster, held_out: Sample) -> list[Scored]:
     if best.terms.transport.residuals:
         simpler = scored(replace(best.terms.transport, residuals=None), normal, held_out, TAIL_CHOICES)
         best = simpler if simpler.misfit < best.misfit + LEAST_GAIN / 2 else best
-    transport = best.terms.transport.pruned()
-    found = [best._replace(terms=best.terms._replace(transport=transport))]
-    if best.variance > GOOD_VARIANCE and (mapped := sample.through(transport)).usable:
-        mixture = grown(single(mapped), mapped, GROWTH_PASSES, most_components(ndim, FEW_COMPONENTS))
-        found.append(scored(transport, mixture, held_out, TAIL_CHOICES))
-    return found
+    return [best._replace(terms=best.terms._replace(transport=best.terms.transport.pruned()))]
+
+
+def _added_features(ndim: int) -> tuple[float, ...]:
+    """For each fit to values in turn. Few points can settle a few more coefficients, but not all of them."""
+    return (ndim, np.inf) if ndim <= MOST_PARAMETERS_FOR_VALUES else ()
 
 
 def with_maps(
     sample: Sample,
     plain: Components,
     previous: Sequence[Terms],
-    modes: Components,
     bounds: tuple[np.ndarray, np.ndarray],
     spread: Callable[..., list[Any]],
     funnels: Sequence[Funnel] = (),
@@ -117,33 +113,22 @@ def with_maps(
         responsibility @ responsibility.T > LEAST_OVERLAP * np.outer(sizes, sizes) ** 0.5
     )
     least = max(LEAST_CLUSTER_SHARE * len(owner), LEAST_DRAWS * sample.u.shape[1])
-    members = [label == k for k in np.argsort(-np.bincount(label[owner], minlength=count))]
-    partitions = [[each for each in members if each[owner].sum() >= least and sample.take(each[owner]).usable]]
-    # Narrow components can also split one curved mode, so the whole is tried too unless the search saw as many modes.
-    if count > 1 and not 1 < len(partitions[0]) <= len(modes.weight):
-        partitions = [*partitions[: len(partitions[0]) > 1], [np.ones(len(label), bool)]]
+    clusters = [label == k for k in range(count)]
+    clusters = [each for each in clusters if each[owner].sum() >= least and sample.take(each[owner]).usable]
 
     # A defensive term, which comes last, is added again by `fit_cluster`.
     earlier = [_without_last(each) for each in previous if each.transport.stages]
-    tasks = [
-        Cluster(sample.take(each[owner]), plain.take(each), earlier, bounds, funnels) for each in chain(*partitions)
-    ]
-    fitted, candidates = iter(spread(fit_cluster, tasks)), []
-    for partition in partitions:
-        terms, left = [], np.ones(len(label), bool)
-        for each in partition:
-            if (mapped := next(fitted)) is not None:
-                terms.append(mapped.weighted(float(each[owner].mean())))
-                left &= ~each
-        if left[owner].any():
-            rest = sample.take(left[owner])
-            best = scored(IDENTITY, plain.take(left), rest.held_out if rest.usable else rest, TAIL_CHOICES)
-            terms.append(best.terms.weighted(float(left[owner].mean())))
-        candidates.append(terms)
-    held_out = sample.held_out.values()
-    return min(
-        candidates, key=lambda terms: misfit(held_out.log_target - log_density_of(terms, held_out.u), held_out.weight)
-    )
+    tasks = [Cluster(sample.take(each[owner]), plain.take(each), earlier, bounds, funnels) for each in clusters]
+    terms, left = [], np.ones(len(label), bool)
+    for each, mapped in zip(clusters, spread(fit_cluster, tasks), strict=True):
+        if mapped is not None:
+            terms.append(mapped.weighted(float(each[owner].mean())))
+            left &= ~each
+    if left[owner].any():
+        rest = sample.take(left[owner])
+        best = scored(IDENTITY, plain.take(left), rest.held_out if rest.usable else rest, TAIL_CHOICES)
+        terms.append(best.terms.weighted(float(left[owner].mean())))
+    return terms
 
 
 def _without_last(terms: Terms) -> Terms:

@@ -3,7 +3,7 @@
 q(u) = Σ_k w_k t_k(T_k(u)) |det T_k'(u)|. Terms that share a map and their tails are kept together, to share the work.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,7 +63,11 @@ class Density:
 
     @classmethod
     def of(cls, terms: Sequence[Terms], cut: np.ndarray) -> "Density":
-        return cls(tuple(sorted(_parts(terms), key=lambda part: -part.weight)), cut[None, None])
+        total = sum(each.weight for each in terms)
+        parts = [
+            Part(each.transport, DenseMixture.of([each.components], each.dof), each.weight / total) for each in terms
+        ]
+        return cls(tuple(sorted(parts, key=lambda part: -part.weight)), cut[None, None])
 
     def of_chains(self, chains: slice) -> "Density":
         if (chains.start, chains.stop) == (0, len(self.cut)):
@@ -137,25 +141,9 @@ class Density:
 
 def log_density_of(terms: Sequence[Terms], u: np.ndarray) -> np.ndarray:
     """At a table of points (n, d), with the weights scaled to sum to 1."""
-    return np.concatenate([[], *map(log_sum_exp, _in_pieces(terms, u))])
-
-
-def log_terms_of(terms: Sequence[Terms], u: np.ndarray) -> np.ndarray:
-    """Each term's part of that density, as (point, term)."""
-    return np.concatenate(list(_in_pieces(terms, u)))
-
-
-def _in_pieces(terms: Sequence[Terms], u: np.ndarray) -> Iterator[np.ndarray]:
-    density = Density(_parts(terms), np.empty(0))
+    density = Density.of(terms, np.empty(0))
     size = max(256, CACHED_VALUES // max(each.components.mean.size for each in terms))
-    return (density.locate(u[None, at : at + size]).log_terms[0] for at in range(0, len(u), size))
-
-
-def _parts(terms: Sequence[Terms]) -> tuple[Part, ...]:
-    total = sum(each.weight for each in terms)
-    return tuple(
-        Part(each.transport, DenseMixture.of([each.components], each.dof), each.weight / total) for each in terms
-    )
+    return np.concatenate([[], *(density.log_density(u[None, at : at + size])[0] for at in range(0, len(u), size))])
 
 
 class Fit(NamedTuple):

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptmpi.proposals.limits import CACHED_VALUES, ITERATIONS, least_draws
+from ptmpi.proposals.limits import CACHED_VALUES, least_draws
 from ptmpi.proposals.mixture import Components, DenseMixture
 
 # A point has no say in a component that is less responsible for it than this, which saves most of the work.
 LEAST_RESPONSIBILITY = 0.02
+# Fewer would leave the two halves of a component too alike to show a gain.
+ITERATIONS_AFTER_SPLIT = 5
 
 
 class Draws(NamedTuple):
@@ -115,7 +117,7 @@ def grow(components: Components, train: Draws, held_out: np.ndarray, most: int, 
         )
     responsibility[parents] -= second
     anchors = components.joined(components.take(parents))
-    children = refine(maximise(anchors, train, np.vstack([responsibility, second])), train, ITERATIONS)
+    children = refine(maximise(anchors, train, np.vstack([responsibility, second])), train, ITERATIONS_AFTER_SPLIT)
 
     before, held_responsibility = expect(components, held_out)
     gain = held_responsibility[parents] @ (expect(children, held_out)[0] - before)
@@ -152,13 +154,7 @@ def _far_side(z: np.ndarray, members: np.ndarray, responsibility: np.ndarray, ro
     return side
 
 
-def pruned(components: Components, draws: Draws, most: int) -> Components:
-    """At most `most` components, which the points would miss. Few go at once, for each of two copies seems useless."""
-    responsibility = np.nan_to_num(expect(components, draws.z)[1])
-    mass = responsibility.sum(axis=1)
-    loss = -np.log(np.maximum(1 - responsibility, 1e-30)).sum(axis=1) - mass
-    kept = mass >= min(2, mass.max())
-    kept[np.argsort(np.where(kept, loss, np.inf))[: min(np.count_nonzero(kept & (loss < 0.5)), kept.sum() // 4)]] = (
-        False
-    )
-    return components._replace(weight=mass / mass.sum()).take(np.argsort(-mass * kept)[: min(most, kept.sum())])
+def heaviest(components: Components, draws: Draws, most: int) -> Components:
+    """At most `most` components, with the weights that the draws give them."""
+    mass = np.nan_to_num(expect(components, draws.z)[1]).sum(axis=1)
+    return without_empty(components._replace(weight=mass / mass.sum()).take(np.argsort(-mass)[:most]), len(draws.z))

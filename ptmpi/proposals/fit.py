@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ptmpi.proposals.archive import Weighted, clipped, flattened, resample
-from ptmpi.proposals.assessment import UNREACHED
 from ptmpi.proposals.clusters import LEAST_CLUSTER_SHARE, with_maps
-from ptmpi.proposals.density import Fit, Terms, log_density_of, log_terms_of
+from ptmpi.proposals.density import Fit, Terms, log_density_of
 from ptmpi.proposals.fitting import (
     DEFENSIVE_WEIGHT,
     GROWTH_PASSES,
@@ -29,7 +28,6 @@ from ptmpi.proposals.limits import (
     ENOUGH_POINTS,
     FEW_COMPONENTS,
     FOLDS,
-    ITERATIONS,
     LEAST_DRAWS,
     MOST_DRAWS,
     least_draws,
@@ -66,7 +64,7 @@ def refitted(
     with suppress(np.linalg.LinAlgError):
         if sample.usable:
             plain = fit_mixture(sample, previous, modes, passes, most_components(ndim))
-            bare = with_maps(sample, plain, fit.bare, modes, space.bounds(cut), spread, funnels)
+            bare = with_maps(sample, plain, fit.bare, space.bounds(cut), spread, funnels)
             return _safeguarded(Fit(bare, cut, plain, tuple(bare)), weighted, modes, space, rng) or fit
     return fit
 
@@ -102,11 +100,9 @@ def with_safeguards(
     ndim = points.u.shape[1]
     heavy = defended(plain).take(np.array([-1]))
     unseen = lacking(modes, terms)
-    if len(unseen.weight):
-        weight = np.sqrt(unseen.weight)
-        heavy = heavy.joined(
-            unseen._replace(weight=weight * DEFENSIVE_WEIGHT / max(weight.sum(), DEFENSIVE_WEIGHT**0.5))
-        )
+    # Square roots, since Laplace's weights are rough. They share the defensive weight, unless all are far lighter.
+    weight = np.sqrt(unseen.weight)
+    heavy = heavy.joined(unseen._replace(weight=weight * DEFENSIVE_WEIGHT / max(weight.sum(), DEFENSIVE_WEIGHT**0.5)))
 
     by_terms = np.array([np.log(each.weight) + log_density_of([each], points.u) for each in terms])
     log_ratio, weight = points.log_target - np.logaddexp.reduce(by_terms), np.exp(log_weight)
@@ -127,29 +123,7 @@ def with_safeguards(
     # Each set of terms adds to the work of a scan, so a light plain one joins the heavy-tailed terms.
     if len(terms) > 1 and not terms[-1].transport.stages and terms[-1].weight < LEAST_CLUSTER_SHARE:
         terms, heavy = terms[:-1], heavy.joined(terms[-1].components)
-    return reweighted([*terms, Terms(IDENTITY, heavy, heavy_dof(ndim))], points, log_weight, rng)
-
-
-def reweighted(terms: list[Terms], points: Sample, log_weight: np.ndarray, rng: np.random.Generator) -> list[Terms]:
-    """With the weights that minimise E_p[p/q], which is about the correlation time (He & Owen 2014).
-
-    A step takes each weight a to √(a E_p[r p/q]), where r is its term's responsibility. That is the minimum itself if
-    terms do not overlap. Terms that fit their part badly gain. No term loses its `DEFENSIVE_WEIGHT`.
-    """
-    draws = points.take(resample(flattened(log_weight, least_draws(points.u.shape[1])), points.fold, MOST_DRAWS, rng))
-    values = draws.values()
-    first = np.concatenate([each.components.weight for each in terms])
-    weight = first = first / first.sum()
-    log_terms = log_terms_of(terms, values.u)
-    top = log_terms.max(axis=1)
-    densities = np.exp(log_terms - top[:, None]) / np.maximum(first, 1e-300)
-    for _ in range(ITERATIONS):
-        total = densities @ weight
-        ratio = np.exp(np.minimum(values.log_target - top - np.log(total), np.log(UNREACHED)))
-        weight = weight * np.sqrt((values.weight * ratio / total) @ densities)
-        weight = np.fmax(weight / weight.sum(), np.minimum(first, DEFENSIVE_WEIGHT))
-    edges = np.cumsum([len(each.components.weight) for each in terms])[:-1]
-    return [each.weighted(part) for each, part in zip(terms, np.split(weight, edges), strict=True)]
+    return [*terms, Terms(IDENTITY, heavy, heavy_dof(ndim))]
 
 
 def _fitted_to(

@@ -115,7 +115,7 @@ def fit_mixture(
     scores = [scored(IDENTITY, start, held_out, dof).misfit for start in starts]
     start = starts[np.argmin(scores)]
     train = sample.train.halves()
-    mixture = em.pruned(start, train, most)
+    mixture = em.heaviest(start, train, most)
     mixture = em.without_empty(em.refine(mixture, train, min(2, len(mixture.weight))), len(train.z))
     mixture = grown(mixture, sample, passes, most, least_gain)
     return mixture if scored(IDENTITY, mixture, held_out, dof).misfit < min(scores) else start

@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptmpi.proposals.fitting import DEFENSIVE_WEIGHT
 from ptmpi.proposals.mixture import choose
 
+# The quantiles at which bins are cut. They are closer in the tails, where the density changes most.
 LEVELS = np.array([0, 0.012, 0.06, 0.17, 0.33, 0.5, 0.67, 0.83, 0.94, 0.988, 1])
 BINS = len(LEVELS) - 1
 # A bin is cut into equal strips, which show a slope within it, or a gap between modes.
 STRIPS = 8
+# A bin has so few strips that two halves of the draws often agree by chance. So their agreement counts to this power.
+STRIP_DOUBT = 3
 # The uniform numbers that it takes to redraw a pair.
 UNIFORMS = 5
 
@@ -81,13 +85,13 @@ def unpaired(values: np.ndarray, pairs: np.ndarray, ndim: int) -> np.ndarray:
 def fit_histograms(
     u: np.ndarray, first_half: np.ndarray, pairs: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> Histograms:
-    """For one chain. Bins are cut at quantiles, and the outer ones reach a little past the draws."""
+    """For one chain. Bins are cut at quantiles, and the outer ones reach a mean bin's width past the draws."""
     ordered = np.sort(u, axis=0)
     edges = ordered[(LEVELS * (len(u) - 1)).round().astype(int)]
-    reach = 0.4 * (edges[-4] - edges[3]) + 1e-9 * np.abs(edges).max(axis=0) + 1e-300
+    reach = (edges[-1] - edges[0]) / BINS + 1e-9 * np.abs(edges).max(axis=0) + 1e-300
     edges[0], edges[-1] = np.maximum(edges[0] - reach, low), np.minimum(edges[-1] + reach, high)
     # A walker that stuck leaves equal quantiles, and a bin must have some width.
-    edges += 0.05 * (edges[0] + LEVELS[:, None] * (edges[-1] - edges[0]) - edges)
+    edges += DEFENSIVE_WEIGHT * (edges[0] + LEVELS[:, None] * (edges[-1] - edges[0]) - edges)
     edges = np.vstack([edges.T, np.arange(BINS + 1.0)])[pairs]
 
     values, sides = paired(u, pairs), (np.arange(len(pairs))[:, None], np.arange(2))
@@ -99,8 +103,7 @@ def fit_histograms(
     strips = _strips_of(values, edges[*sides, bins], np.diff(edges)[*sides, bins] / STRIPS)
     strips += ((2 * sides[0] + sides[1]) * BINS + bins) * STRIPS
     even = np.full((len(pairs), 2, BINS, STRIPS), 1 / STRIPS)
-    # A bin has so few strips that the halves often agree by chance.
-    strip_chance = _shares(strips, first_half, even, doubt=3)
+    strip_chance = _shares(strips, first_half, even, STRIP_DOUBT)
     # The column of zeros never takes the value drawn for it, so that value must have no say in the ratio.
     strip_chance[pairs == u.shape[1]] = 1 / STRIPS
     return Histograms(edges, _shares(cells, first_half, product), strip_chance)
@@ -111,6 +114,6 @@ def _shares(cells: np.ndarray, first_half: np.ndarray, plain: np.ndarray, doubt:
     counts = (np.bincount(cells[half].ravel(), minlength=plain.size) for half in (first_half, ~first_half))
     halves = np.array(list(counts)).reshape(2, *plain.shape) + plain
     first, second = halves / halves.sum(axis=-1, keepdims=True) - plain
-    both, weight = (first + second) / 2, 1 / (plain + 0.002)
+    both, weight = (first + second) / 2, 1 / (plain + 1 / plain.shape[-1])
     trust = (first * second * weight).sum(axis=-1) / ((both * both * weight).sum(axis=-1) + 1e-300)
-    return plain + np.clip(trust, 0, 0.97)[..., None] ** doubt * both
+    return plain + np.clip(trust, 0, 1 - DEFENSIVE_WEIGHT)[..., None] ** doubt * both

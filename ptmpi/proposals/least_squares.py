@@ -16,8 +16,6 @@ from ptmpi.proposals.triangular import MOST_LOG_SCALE
 
 # The fit ends when this many iterations have not improved the held-out score by `LEAST_GAIN` nats.
 PATIENCE = 10
-# The variance alone cannot see q spread over places that hold no points. So the mean counts too, with this weight.
-MEAN_WEIGHT = 0.05
 
 
 class Values(NamedTuple):
@@ -50,7 +48,7 @@ def fitted_to_values(transport: Transport, train: Values, held_out: Values, adde
     residuals, earlier = transport.residuals, start.earlier[:, None]
     shape = np.vstack([residuals.skew, np.log(residuals.power)]) if residuals else np.zeros((2, len(start.centre)))
     free = (np.stack([start.is_linear, start.last < 0], axis=1)[..., None] & earlier) | (start.coefficients != 0)
-    others = np.stack([~start.is_absolute, start.is_linear], axis=1)[..., None] & earlier & ~free
+    others = np.stack([np.ones_like(start.is_linear), start.is_linear], axis=1)[..., None] & earlier & ~free
     # The score test: a coefficient's slope, squared, over its information.
     slopes = loss.with_gradient(start.coefficients, shape)[1][0]
     promise = np.where(others, slopes**2 / (loss.features.T**2 @ loss.information).reshape(slopes.shape), -1)
@@ -113,12 +111,12 @@ class _Loss:
         mean = weight @ log_ratio
         penalty, slope = _huber(log_ratio - mean)
         # Derivatives: of the loss by each point's log q, and of log q by t and by e.
-        by_log_q = -weight * (slope - weight @ slope + MEAN_WEIGHT)
+        by_log_q = -weight * (slope - weight @ slope)
         by_t = self._z / self._cosh - self._z * self._cosh
         by_e = (by_t * np.exp(shape[1]) - self._e / self._root) / self._root
         by_sums = np.hstack([-by_e * self.inverse_scale, -by_e * self._e - 1]) * by_log_q[:, None]
         by_shape = np.array([-by_log_q @ by_t, by_log_q @ (by_t * self._angle + 1)])
-        return weight @ penalty + MEAN_WEIGHT * mean, (
+        return weight @ penalty, (
             (self.features.T @ by_sums).reshape(coefficients.shape),
             by_shape,
         )

@@ -10,12 +10,10 @@ ENOUGH_POINTS = 4000
 MOST_DRAWS, MOST_HOT_DRAWS = 20_000, 2000
 # Scores that differ by less than this, in nats a draw, are as good as equal. The simpler or safer fit then wins.
 LEAST_GAIN = 0.01
-# Each component adds to the work of every scan. The second limit is for mixtures behind a map, and for hot chains.
+# Each component adds to the work of every scan. The second limit is for thin places, and for hot chains.
 MOST_COMPONENTS, FEW_COMPONENTS = 64, 16
 # Arrays of this size stay in the processor's cache. Long tables are taken in such pieces.
 CACHED_VALUES = 2**16
-# Of EM, for a split or for weights to settle.
-ITERATIONS = 5
 
 
 def least_draws(ndim: int) -> int:

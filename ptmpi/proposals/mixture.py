@@ -116,7 +116,9 @@ class DenseMixture(Mixture):
         # Columns may differ in scale by any factor, so they are brought to one before inverting.
         scale = np.abs(root).max(axis=2, keepdims=True)
         inverse = np.linalg.inv(root / scale) / scale.swapaxes(2, 3)
-        centre = weight[:, None] @ mean
+        # Each coordinate is measured from the component that is narrowest in it, whose distances need the most digits.
+        narrowest = np.where(weight[..., None] > 0, scale[:, :, 0], np.inf).argmin(axis=1, keepdims=True)
+        centre = np.take_along_axis(mean, narrowest, axis=1)
         whiten = np.concatenate([inverse, (centre - mean)[:, :, None] @ inverse], axis=2)
         whiten = np.ascontiguousarray(whiten.transpose(0, 2, 3, 1)).reshape(chains, ndim + 1, ndim * count)
         log_volume = np.linalg.slogdet(root / scale)[1] + np.log(scale).sum(axis=(2, 3))

@@ -113,7 +113,8 @@ class FittedMoves(Proposal):
             if not len(group):
                 continue
             moves[rows] = move = take_turns(self.state.shares[hot], group.random.source.scan)
-            step = MOVES[move](_Group(self, group))
+            is_resting = hot and not group.active.any()
+            step = Step(group.x) if is_resting else MOVES[move](_Group(self, group))
             x[rows], log_ratio[rows] = step.x.reshape(group.x.shape), np.ravel(step.here - step.there)
             if not hot and move == INDEPENDENT:
                 log_densities = np.full((len(walkers), 2), np.nan)

@@ -8,38 +8,31 @@ from ptmpi.core.layout import Layout
 from ptmpi.core.parts import Setup
 from ptmpi.core.points import Points
 from ptmpi.kernels.peaks import steps_from_modes
-from ptmpi.proposals.adaptation import ProposalLearner
+from ptmpi.search import ModeSearch
 from ptmpi.tempering.starts import Start
 
 
 @dataclass(eq=False)
-class ArchiveStart(Start):
-    """Cold walkers take posterior draws from the archive, where importance sampling has worked.
+class ModeStart(Start):
+    """Walkers start about the modes, since fits would learn from walkers on their way in, and hold them there.
 
-    The others start about the modes, since fits would learn from walkers on their way in, and hold them there.
     In a funnel a peak says little, so they take the prior draws that the search has already paid for.
     """
 
-    adaptation: ProposalLearner
+    search: ModeSearch
 
     def points(self, setup: Setup, layout: Layout) -> Points:
-        search = self.adaptation.search
+        search = self.search
         starts = search.survey[np.arange(layout.walkers) % len(search.survey)]
-        if 4 * layout.walkers > setup.goal.evaluations - setup.evaluations():
+        # These points, and a scan or two, must fit the budget.
+        is_affordable = 4 * layout.walkers <= setup.goal.evaluations - setup.evaluations()
+        if search.funnels or not (is_affordable and len(search.modes.mean)):
             return starts
-        far, near = (
-            self._about_modes(setup, layout) if len(search.modes.mean) and not search.funnels else (starts.x,) * 2
-        )
-        if (drawn := self.adaptation.posterior_draws(layout.of_chain(0).stop, setup)) is not None:
-            far, near = (np.concatenate([drawn, x[len(drawn) :]]) for x in (far, near))
-        x, copies = np.unique(np.concatenate([far, near]), axis=0, return_inverse=True)
+        mean, step = steps_from_modes(search, setup, layout, setup.random.independent("start steps"))
+        x, copies = np.unique(np.concatenate([mean + step, mean]), axis=0, return_inverse=True)
         tried = setup.evaluate(x)[copies.reshape(2, -1)]
-        at_far, at_near = tried.log_density(setup.betas[layout.chain])
-        for points, taken in (tried[1], at_near > -np.inf), (tried[0], at_far > at_near - 2 * (setup.model.ndim + 2)):
+        at_draw, at_mode = tried.log_density(setup.betas[layout.chain])
+        # A draw from Laplace's approximation should lie d / 2 below the mode. Far lower, it has fallen off the peak.
+        for points, taken in (tried[1], at_mode > -np.inf), (tried[0], at_draw > at_mode - 2 * (setup.model.ndim + 2)):
             starts.table[taken] = points.table[taken]
         return starts
-
-    def _about_modes(self, setup: Setup, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-        """A draw from Laplace's approximation for each walker, and the mode, in case that draw falls off the peak."""
-        mean, step = steps_from_modes(self.adaptation.search, setup, layout, setup.random.independent("start steps"))
-        return mean + step, mean

@@ -33,7 +33,8 @@ CHANCE = 40
 class Triangular:
     """A `Transform`. Feature t is the product of inputs left[t] and right[t], and needs no coordinate past last[t].
 
-    Features are sorted by `last`, and the first is the constant. `coefficients` is (feature, shift or log scale, d).
+    The inputs are the coordinates, and then 1. Features are sorted by `last`, and the first is the constant.
+    `coefficients` is (feature, shift or log scale, d).
     """
 
     centre: np.ndarray
@@ -46,9 +47,9 @@ class Triangular:
     def linear(cls, centre: np.ndarray, basis: np.ndarray) -> "Triangular":
         """With every feature, each at a coefficient of zero."""
         ndim = len(centre)
-        columns, one = np.arange(ndim), 2 * ndim
+        columns, one = np.arange(ndim), ndim
         first, second = np.triu_indices(ndim) if ndim <= MOST_PARAMETERS_FOR_PRODUCTS else (columns, columns)
-        left, right = np.r_[one, np.full(one, one), first], np.r_[one, np.arange(one), second]
+        left, right = np.r_[one, np.full(ndim, one), first], np.r_[one, columns, second]
         order = np.argsort(_last_coordinate(right, ndim), kind="stable")
         # One order in memory, as after a checkpoint, so that products have the same bits.
         return cls(centre, np.ascontiguousarray(basis), left[order], right[order], np.zeros((len(order), 2, ndim)))
@@ -65,12 +66,7 @@ class Triangular:
     @property
     def is_linear(self) -> np.ndarray:
         """Which features are the constant or a coordinate."""
-        ndim = len(self.centre)
-        return (self.left == 2 * ndim) & ((self.right < ndim) | (self.right == 2 * ndim))
-
-    @property
-    def is_absolute(self) -> np.ndarray:
-        return (self.right >= len(self.centre)) & (self.last >= 0)
+        return self.left == len(self.centre)
 
     def with_coefficients(self, coefficients: np.ndarray) -> "Triangular":
         return Triangular(self.centre, self.basis, self.left, self.right, coefficients)
@@ -84,9 +80,7 @@ class Triangular:
         return (u - self.centre) @ self.basis
 
     def features(self, s: np.ndarray) -> np.ndarray:
-        """The inputs are the coordinates, their absolute values (which let a log scale change its slope) and 1."""
-        clipped = s.clip(-CLIP, CLIP)
-        inputs = np.concatenate([clipped, np.abs(clipped), np.ones((*s.shape[:-1], 1))], axis=-1)
+        inputs = np.concatenate([s.clip(-CLIP, CLIP), np.ones((*s.shape[:-1], 1))], axis=-1)
         return inputs.take(self.left, axis=-1) * inputs.take(self.right, axis=-1)
 
     def forward(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -98,11 +92,10 @@ class Triangular:
     def backward(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coordinates are settled in their order, and each adds its features to the sums of those after it."""
         ndim = len(self.centre)
-        inputs, both = np.ones((*z.shape[:-1], 2 * ndim + 1)), np.tile(self._table[0], (*z.shape[:-1], 1))
+        inputs, both = np.ones((*z.shape[:-1], ndim + 1)), np.tile(self._table[0], (*z.shape[:-1], 1))
         for column, rows in self._features_by_coordinate:
             log_scale = both[..., ndim + column].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
-            inputs[..., column] = clipped = (z[..., column] * np.exp(log_scale) + both[..., column]).clip(-CLIP, CLIP)
-            inputs[..., ndim + column] = np.abs(clipped)
+            inputs[..., column] = (z[..., column] * np.exp(log_scale) + both[..., column]).clip(-CLIP, CLIP)
             both += (inputs.take(self.left[rows], axis=-1) * inputs.take(self.right[rows], axis=-1)) @ self._table[rows]
         log_scale = both[..., ndim:].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
         s = z * np.exp(log_scale) + both[..., :ndim]
@@ -129,7 +122,7 @@ class Triangular:
 
 
 def _last_coordinate(right: np.ndarray, ndim: int) -> np.ndarray:
-    return np.where(right == 2 * ndim, -1, right % ndim)
+    return np.where(right == ndim, -1, right)
 
 
 def triangular_maps(u: np.ndarray) -> Iterator[Triangular]:
@@ -143,19 +136,9 @@ def triangular_maps(u: np.ndarray) -> Iterator[Triangular]:
     standard, axes = (u - centre) / spread, np.eye(u.shape[1])
     variances, principal = np.linalg.eigh(standard.T @ standard / len(u))
     principal /= np.sqrt(np.maximum(variances, 1e-14))
-    by_tails = np.lexsort([((standard**2) ** 2).mean(axis=0), ~_sets_scales(standard, principal)])
+    by_tails = np.argsort(((standard**2) ** 2).mean(axis=0))
     for basis in (axes[:, by_tails], axes, principal[:, ::-1]):
         yield _regressed(Triangular.linear(centre, basis / spread[:, None]), u)
-
-
-def _sets_scales(standard: np.ndarray, whiten: np.ndarray) -> np.ndarray:
-    """Which coordinates foretell, far better than the rest, how far several others stray from linear predictions."""
-    strays = _log_square(standard @ (whiten @ whiten.T))
-    correlation = standard.T @ strays / (len(strays) * strays.std(axis=0))
-    np.fill_diagonal(correlation, 0)
-    linked = correlation**2 > LEAST_SCALE_SHARE
-    influence = (correlation**2 * linked).sum(axis=1)
-    return (influence > influence.max() / 2) & (linked.sum(axis=1) >= 2)
 
 
 def _log_square(residuals: np.ndarray) -> np.ndarray:
@@ -170,31 +153,15 @@ def _regressed(linear: Triangular, u: np.ndarray) -> Triangular:
     means = features.mean(axis=0)
     features -= means
     gram, chance = features.T @ features / len(s), CHANCE / len(np.unique(s[:, 0]))
-    # Over a short range an absolute value passes for a square, and then misleads beyond it.
-    for_shifts = linear.earlier & ~linear.is_absolute[:, None]
-    for_scales = linear.earlier & ((linear.left == linear.left[0]) | (linear.left == linear.right))[:, None]
+    for_scales = linear.earlier & (linear.is_linear | (linear.left == linear.right))[:, None]
 
     def regress(targets: np.ndarray, allowed: np.ndarray, least: float) -> np.ndarray:
         return _select(gram, features.T @ targets / len(s), targets.var(axis=0), allowed.T, max(least, chance))
 
-    shift = regress(s, for_shifts, LEAST_SHIFT_SHARE)
+    shift = regress(s, linear.earlier, LEAST_SHIFT_SHARE)
     residuals = s - features @ shift
     log_scale = regress(_log_square(residuals), for_scales, LEAST_SCALE_SHARE) / 2
     precision = np.exp(-2 * (features @ log_scale).clip(-MOST_LOG_SCALE, MOST_LOG_SCALE))
-    # A shift must be most exact where a funnel is narrowest, so it is chosen again by weighted least squares.
-    for column in np.flatnonzero(log_scale.any(axis=0)):
-        weight, least = precision[:, column] / precision[:, column].sum(), max(LEAST_SHIFT_SHARE, chance)
-        promise = (weight * residuals[:, column]) @ features
-        promise = np.nan_to_num(promise**2 / (weight @ features**2)) * for_shifts[:, column]
-        tried = np.union1d(np.flatnonzero(shift[:, column]), np.argsort(-promise)[: MOST_FEATURES // 2])
-        tried = tried[for_shifts[tried, column]]
-        table = np.column_stack([features[:, tried], s[:, column]])
-        table -= weight @ table
-        moments, anyone = (table.T * weight) @ table, np.ones((1, len(tried)), bool)
-        if len(tried):
-            shift[tried, column] = _select(moments[:-1, :-1], moments[:-1, -1:], moments[-1, -1:], anyone, least)[:, 0]
-
-    residuals = s - features @ shift
     offset = (precision * residuals).sum(axis=0) / precision.sum(axis=0)
     variance = (precision * (residuals - offset) ** 2).mean(axis=0)
     shift[0], log_scale[0] = offset - means @ shift, np.log(variance) / 2 - means @ log_scale

@@ -97,7 +97,7 @@ class MoveTuner(Tuner):
         if pairs.may_help(setup.model.ndim) and not is_limited(setup.model):
             draws = pairs.remembered_draws(report, state.pair_draws, space, rng)
             state.pair_draws = [draws[chain] for chain in old]
-            self._install(setup, sizes, earlier, *pairs.fit_pairs(draws, report.swap_probability, old, space))
+            self._install(setup, sizes, earlier, *pairs.fit_pairs(state.pair_draws, space))
         else:
             state.pair_draws = []
             self._install(setup, sizes, earlier)

@@ -11,7 +11,7 @@ from ptmpi.driver.schedule import Schedule
 from ptmpi.proposals.moves import FittedMoves
 from ptmpi.proposals.ridges.learner import RidgeLearner
 from ptmpi.proposals.ridges.moves import MetropolisWithProjection, ProjectionTuner
-from ptmpi.proposals.start import ArchiveStart
+from ptmpi.proposals.start import ModeStart
 from ptmpi.proposals.tuner import MoveTuner
 from ptmpi.samplers.adjustments import with_trajectories
 from ptmpi.samplers.components import for_components
@@ -59,7 +59,7 @@ def auto(options: AutoOptions) -> Sampler:
         kernel,
         ladder,
         swaps,
-        start=ArchiveStart(adaptation),
+        start=ModeStart(search),
         search=adaptation,
         tuners=(effort, Reviewer(effort, adaptation), MoveTuner(moves, adaptation), *ridges),
         schedule=Schedule(ROUND_TIMES, ROUND_GROWTH, 0, 0),

@@ -142,7 +142,8 @@ class Effort(Tuner):
         # Many walkers on a short run would all lack the same slow tail, and no diagnostic would show it.
         for_tails = SAMPLING_TIMES * self.adaptation.state.tail_time if self.adaptation.state.batches else 0
         moving = hot * min(1, self._least_hot_moves(setup) / scans)
-        affordable = (setup.goal.evaluations - setup.evaluations()) / (state.row_cost * max(scans, for_tails)) - moving
+        row_moves = (setup.goal.evaluations - setup.evaluations()) / state.row_cost
+        affordable = min(row_moves / scans, max(row_moves / max(for_tails, 1), TESTING_WALKERS + moving)) - moving
         wanted = min(ESS_MARGIN * setup.goal.ess * state.time / setup.replicas, draws) / scans
         # Only for the sake of round trips may the hot chains have more than a working share.
         least = moving if self._rests_on_ladder(setup) else _cold_walkers_for(moving, WORKING_SHARE)
@@ -169,7 +170,8 @@ class Effort(Tuner):
             return WORKING_SHARE
         if self.state.acceptance >= POOR_ACCEPTANCE:
             # Swaps fill the places that the fit does not reach, and free the walkers that stick there.
-            return WORKING_SHARE if self.adaptation.lacks_places else WATCHING_SHARE
+            has_warm_chains = len(self.ladder.betas) > 2
+            return WORKING_SHARE if self.adaptation.lacks_places and has_warm_chains else WATCHING_SHARE
         # If any independent draws are accepted, their evidence stands alone until the ladder has made many trips.
         row_moves = WATCHING_TRIPS * SCANS_PER_CHAIN * (len(self.ladder.betas) - 1) ** 2
         gives_evidence = not self.state.acceptance or row_moves < WORKING_SHARE * self._planned_row_moves(setup)
