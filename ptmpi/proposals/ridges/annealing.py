@@ -24,13 +24,14 @@ POOLED_BATCHES = 3
 # In each stage β rises until the points are worth this share of the draws that they were.
 KEPT_WORTH = 0.5
 # That takes about this many stages for each unit of the ladder's barrier. Then so many are made at β = 1.
-STAGES_PER_BARRIER, LAST_STAGES = 1.7, 4
+STAGES_PER_BARRIER, LAST_STAGES = 1.7, 5
 # While β rises there is one map, whose order is chosen again after this many stages. At β = 1 there are several.
 ORDER_STAGES, MAPS = 2, 3
 # Weights are cut at this many times their mean, so that no single point decides a fit (Ionides 2008).
 MOST_WEIGHT = 10
-# If a batch is worth less than this share of its size, projected points follow it, for this many times its calls.
-FAIR_EFFICIENCY, PROJECTED_CALLS = 0.25, 2
+# If a batch is worth less than this share of its size, projected points follow it, for this many times its calls,
+# and β rises by this factor at the most.
+FAIR_EFFICIENCY, PROJECTED_CALLS, POOR_RISE = 0.25, 2, 2
 
 
 def calls_per_batch_point(report: RoundReport) -> float:
@@ -104,12 +105,11 @@ class Annealing:
             return
         self.latest = [*self.latest, stage][-POOLED_BATCHES:]
         self.beta = self._raised()
-        maps = [each for each in networks_of(self.proposal) if each.thin]
-        if maps and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size:
-            networks = maps[self.stages % len(maps)]
-            # So poor a batch cannot show how far β may rise. The ridge's cross-section may halve.
-            self.beta = min(self.beta, before * KEPT_WORTH ** (-2 / len(networks.thin)))
-            self.latest[-1] = stage.joined(self._projected(networks, space, setup, rng))
+        if before and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size:
+            # So poor a batch cannot show how far β may rise.
+            self.beta = min(self.beta, before * POOR_RISE)
+            if maps := [each for each in networks_of(self.proposal) if each.thin]:
+                self.latest[-1] = stage.joined(self._projected(maps[self.stages % len(maps)], space, setup, rng))
 
         pieces = [(each.points.x, each.points.fold, each.weights(self.beta)) for each in self.latest]
         training = Training(*map(np.concatenate, zip(*pieces, strict=True)))

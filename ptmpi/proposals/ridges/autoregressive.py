@@ -101,8 +101,8 @@ class Autoregressive:
 
     @property
     def thin(self) -> list[Conditional]:
-        """The laws across the ridge. A step of w leaves a curved ridge by w², so none is wider than √(the least)."""
-        least_gain = max(THIN, max(each.gain for each in self.conditionals) / 2)
+        """The laws across the ridge. One that is far wider than the thinnest curves too much for Newton's method."""
+        least_gain = max(THIN, max(each.gain for each in self.conditionals) / 3)
         return [each for each in self.conditionals if each.gain > least_gain]
 
     @np.errstate(all="ignore")
