@@ -18,7 +18,7 @@ from ptmpi.proposals.ridges.projection import Projection, calls_per_projection
 from ptmpi.transforms import Reparameterisation
 
 PROJECTED = "projected"
-# The cold chain's calls for this move, for each call for another.
+# The calls for this move, for each call for another.
 CALL_ODDS = 3
 
 
@@ -37,7 +37,10 @@ class Maps:
 
 
 class MetropolisWithProjection(Metropolis):
-    """Once there are networks, some scans are of projected draws. The hot chains rest in those."""
+    """Once there are networks, some scans are of projected draws. Only a chain at β = 0 rests in those.
+
+    Warm chains lie on the ridge too, and without this move they hold up the round trips.
+    """
 
     state: Maps
 
@@ -55,21 +58,21 @@ class MetropolisWithProjection(Metropolis):
             return super().step(walkers, target)
         proposed, log_ratio = projected_offer(maps[turn], self._space, walkers, target)
         outcome = accept(walkers, proposed, log_target_ratio(walkers, proposed) + log_ratio)
-        return outcome._replace(move=np.where(walkers.chain == 0, len(self.moves) - 1, RESTED))
+        return outcome._replace(move=np.where(walkers.beta > 0, len(self.moves) - 1, RESTED))
 
 
 @np.errstate(all="ignore")
 def projected_offer(
     networks: Autoregressive, space: Reparameterisation, walkers: Walkers, target: Target
 ) -> tuple[Points, np.ndarray]:
-    """For the cold walkers: points, and the log of the proposal's density here over that there.
+    """Points, and the log of the proposal's density here over that there.
 
     Newton's method starts from thin coordinates that the map draws: at the new place, and also at the walker's own.
     Those are auxiliary variables, whose densities cancel. So the move is exact, whichever peak it finds.
     """
-    projection = Projection(networks, space, target.evaluate, 1.0)
+    projection = Projection(networks, space, target.evaluate, walkers.beta)
     z, noise, own_z = np.moveaxis(walkers.random.normal(PROJECTED, 3, walkers.ndim), 1, 0)
-    proposed, there = projection.draw(walkers.by_row(z), noise, walkers.active & (walkers.chain == 0))
+    proposed, there = projection.draw(walkers.by_row(z), noise, walkers.active & (walkers.beta > 0))
     here = projection.log_density(walkers.by_row(walkers.x), walkers.by_row(own_z), proposed.feasible)
     return proposed, here - there
 

@@ -38,7 +38,9 @@ class Projection:
     Scores z for the map may come in rows, as (row, replica, d). All else has one entry for each point.
     """
 
-    def __init__(self, networks: Autoregressive, space: Reparameterisation, evaluate: Evaluate, beta: float) -> None:
+    def __init__(
+        self, networks: Autoregressive, space: Reparameterisation, evaluate: Evaluate, beta: np.ndarray | float
+    ) -> None:
         self._networks, self._space, self._evaluate, self._beta = networks, space, evaluate, beta
         self._columns = [each.column for each in networks.thin]
         self._periods = [each.period for each in networks.thin]
