@@ -80,6 +80,7 @@ ABLATIONS = [
     of("moves", "CALL_ODDS", 0, "The projected move", whole_run("gj504", 4_000_000)),
     of("annealing", "FAIR_EFFICIENCY", 0, "Projected points in annealing"),
     of("annealing", "FAIR_EFFICIENCY", np.inf, "No projected points after a fair batch", ring),
+    of("annealing", "POOR_RISE", np.inf, "A slow rise of β after a poor batch"),
     of("annealing", "POOLED_BATCHES", 1, "Pooled batches"),
     of("annealing", "ORDER_STAGES", 1000, "Choosing the order while β rises"),
     of("annealing", "MAPS", 1, "Several maps", ring),
