@@ -24,6 +24,7 @@ from ptmpi.proposals.ridges import logistics, training
 from ptmpi.proposals.ridges.annealing import Stage
 from ptmpi.proposals.ridges.autoregressive import Autoregressive, Conditional
 from ptmpi.proposals.ridges.fit import Training, fitted_networks, networks_of
+from ptmpi.proposals.ridges.learner import capped
 from ptmpi.proposals.ridges.logistics import TERMS, Logistics
 from ptmpi.proposals.ridges.moves import Maps
 from ptmpi.proposals.ridges.projection import Laplace, Projection
@@ -202,6 +203,13 @@ def test_projected_points_restore_the_mass_that_a_proposal_misses():
     both = plain.joined(Stage.of(more, proposal.logpdf(more.x[:, 0]), source.logpdf(more.x[:, 0])))
     spreads = [np.average(each.points.x[:, 0] ** 2, weights=each.weights(1)) for each in (plain, both)]
     assert spreads[0] < 0.4 and spreads[1] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(("points", "share"), [(1, 0.01), (2, 0.02), (60, 0.5)])
+def test_stray_points_lose_their_weight_and_those_of_a_new_mode_keep_it(points, share):
+    """Before the cut, they have half of the weight."""
+    weight = np.exp(capped(np.log(np.r_[np.full(points, (10_000 - points) / points), np.ones(10_000 - points)])))
+    assert weight[:points].sum() / weight.sum() == pytest.approx(share)
 
 
 def test_draws_that_do_not_span_the_space_get_no_networks():

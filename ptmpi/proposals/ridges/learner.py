@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ptmpi.core.parts import RoundReport, Setup
 from ptmpi.proposals.adaptation import MOST_LEARNING_SHARE, POOR_EFFICIENCY, Learning, ProposalLearner
+from ptmpi.proposals.assessment import assessed
 from ptmpi.proposals.density import Fit, Terms
 from ptmpi.proposals.fitting import IDENTITY, heavy_dof, unrolled
+from ptmpi.proposals.mixture import log_sum_exp
 from ptmpi.proposals.ridges.annealing import Annealing, calls_per_batch_point
 from ptmpi.proposals.ridges.fit import networks_of
 
@@ -20,6 +24,14 @@ SLOW_TIME, SLOW_ROUND_TIME, TRIAL_SHARE = 50, 15, 0.1
 MOST_ANNEALING_SHARE = 0.5
 # Annealing can lose a narrow mode, so the plain mixture stays beside the networks with this weight.
 PLAIN_WEIGHT = 0.05
+
+
+def capped(log_weight: np.ndarray) -> np.ndarray:
+    """Cut at the level that leaves no point more than 1/√n of the total (Ionides 2008)."""
+    ordered, most_cut = np.sort(log_weight), np.sqrt(len(log_weight))
+    # With k points cut, level = (the sum of the others + k level) / √n. The true k gives the least level.
+    cut = np.arange(int(np.ceil(most_cut)))
+    return np.minimum(log_weight, (np.logaddexp.accumulate(ordered)[-1 - cut] - np.log(most_cut - cut)).min())
 
 
 @dataclass
@@ -54,6 +66,15 @@ class RidgeLearner(ProposalLearner):
         has_had_trial = self.state.calls > TRIAL_SHARE * size * calls_per_batch_point(report)
         if size and has_had_trial and all(self.signs_of_slowness(report)):
             self.state.annealing, self.state.annealed_budget = Annealing(size), setup.goal.evaluations
+
+    def unreached_share(self, fit: Fit) -> float | None:
+        """With networks, by weights that are cut: one lucky point in a tail is no new mode, which gets many."""
+        weighted = self.state.archive.weighted(self.space) if networks_of(fit) and not self.state.owed else None
+        if weighted is None:
+            return super().unreached_share(fit)
+        total = float(log_sum_exp(log_weight := capped(weighted.log_weight)))
+        weighted = weighted._replace(log_weight=log_weight - total, log_evidence=weighted.log_evidence + total)
+        return assessed(fit, weighted, self.space).unreached_share
 
     def signs_of_slowness(self, report: RoundReport) -> tuple[bool, bool]:
         """Whether the fit fails, and whether other moves do not make up for it."""
