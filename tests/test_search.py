@@ -90,6 +90,19 @@ def test_flat_ground_is_searched_along_the_flat_parameter():
     assert weight_at(search, 1.234, 1e-4) > 0.99
 
 
+def test_flat_parameters_share_their_lines():
+    seen = []
+
+    def log_likelihood(x):
+        seen.append(x[np.abs(x[:, :3]).max(axis=1) < 0.5, 3:])
+        return log_normal(x[:, :3], 0, 0.1)
+
+    state = searched(in_box(log_likelihood, 12)).state
+    assert state.flat.sum() == 9 and state.complete and state.points < 90_000
+    # Lines of its own would give each a ninth of 90,000 points.
+    assert min(len(np.unique(column)) for column in np.concatenate(seen).T) > 20_000
+
+
 def test_a_peak_on_flat_ground_is_climbed_however_dear_a_climb_is():
     model = in_box(lambda x: 8 * x[:, 1] * np.exp(-(((x[:, 0] - 1.234) / 5e-5) ** 2) / 2) - x[:, 1] ** 2 / 2, 2)
     search, setup, _ = begin(model, seed=3)

@@ -109,6 +109,14 @@ def lines(columns: np.ndarray, optima: Optima, objective: Objective, rng: np.ran
     return draws
 
 
+def redraw_together(lines: Draws, columns: np.ndarray, objective: Objective, rng: np.random.Generator) -> None:
+    """Make the lines along any of the parameters marked in `columns` redraw the others of them too."""
+    rows = np.flatnonzero(np.repeat(columns[lines.column], LINE_POINTS))
+    prior = objective.widened(objective.model.draw_prior(len(rows), rng))
+    others = columns & (np.arange(len(columns)) != lines.column[rows // LINE_POINTS, None])
+    lines.x[rows] = np.where(others, prior, lines.x[rows])
+
+
 def about_modes(
     count: int, optima: Optima, objective: Objective, rng: np.random.Generator, every_scale: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -120,6 +120,9 @@ class SearchFindings:
     def required_points(self) -> int:
         if not self.rough:
             return PRIOR_DRAWS
+        if self.rough == ["flat ground"] and not self.flat_prior:
+            # A point tries all F flat parameters at once. So each still gets √F times the points of lines of its own.
+            return int(PRIOR_DRAWS * (1 + (ROUGH_FACTOR - 1) / np.sqrt(self.flat.sum())))
         # Among very many peaks, the best so far stands only once as much search again has not beaten it.
         patience = PATIENCE * self.points_at_news if self.rugged.any() and not self.crowded else 0
         return max(ROUGH_FACTOR * PRIOR_DRAWS, self.resolving_points, patience)

@@ -56,12 +56,21 @@ class Stages:
         if len(suspect) and state.prior_draws >= PRIOR_DRAWS:
             columns = np.append(columns, np.resize(rng.permutation(suspect), int(LATER_SHARE * size / LINE_POINTS)))
         lines = draws.lines(columns if len(state.optima) else columns[:0], state.optima, self.objective, rng)
+        if self._shared_columns.any():
+            draws.redraw_together(lines, self._shared_columns, self.objective, rng)
         return Stage(size, lines, state.started)
+
+    @property
+    def _shared_columns(self) -> np.ndarray:
+        """Flat parameters share their lines, if there are several: a change in any of them will show."""
+        flat = self.state.flat & ~self.state.rugged
+        return flat & (flat.sum() > 1)
 
     def read_lines(self, lines: Draws) -> None:
         state = self.state
         levels = np.median(lines.log_density.reshape(-1, LINE_POINTS), axis=1)
-        rugged = starts.rugged_lines(lines, state.noise) & np.isfinite(levels)
+        # From a mode in which those parameters do matter, a shared line is a jumble.
+        rugged = starts.rugged_lines(lines, state.noise) & np.isfinite(levels) & ~self._shared_columns[lines.column]
         for column in np.unique(lines.column[rugged]):
             state.rugged_level[column] = np.median(levels[rugged & (lines.column == column)])
         # A light mode is often one in which some parameter has lost its effect.
