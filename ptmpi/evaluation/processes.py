@@ -112,9 +112,11 @@ class ProcessPool(Workers):
         arguments = theirs, self.name(worker), self._call_timeout, self._float_errors
         process = context.Process(target=_work, args=arguments, env=threads.environment(self._blas_threads))
         signals.hold()
+        _ignore_ctrl_c_on_windows(True)
         try:
             process.start()
         finally:
+            _ignore_ctrl_c_on_windows(False)
             signals.release()
         theirs.close()
         self._processes.append(process)
@@ -173,6 +175,12 @@ class ProcessPool(Workers):
         ) from None
 
 
+def _ignore_ctrl_c_on_windows(ignore: bool) -> None:
+    """Windows cannot hold a signal back. A new process inherits this setting, and so outlives one while it starts."""
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(None, ignore)
+
+
 def _end(processes: list[Any], patience: float) -> None:
     deadline = time.monotonic() + patience
     for process in processes:
@@ -197,6 +205,7 @@ def _work(pipe: Any, name: str, call_timeout: float | None, float_errors: Any) -
 
     with suppress(KeyboardInterrupt), signals.caught():
         signals.admit()
+        _ignore_ctrl_c_on_windows(False)
         if sys.platform == "linux":  # so that it ends with its parent even while compiled code holds the interpreter
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for variable in [key for key in os.environ if key.startswith(("PMI_", "PMIX_", "OMPI_COMM_WORLD_"))]:

@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import time
 
 import numpy as np
 from scipy import stats
@@ -29,6 +30,7 @@ def press_ctrl_c():
         return
     if sys.platform == "win32":
         os.kill(0, signal.CTRL_C_EVENT)
+        time.sleep(3)  # it arrives on a thread of its own, and on a busy machine the run could end first
     else:
         os.killpg(0, signal.SIGINT)
 
