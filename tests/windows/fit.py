@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 
 import numpy as np
@@ -33,6 +34,17 @@ def press_ctrl_c():
         time.sleep(3)  # it arrives on a thread of its own, and on a busy machine the run could end first
     else:
         os.killpg(0, signal.SIGINT)
+
+
+def pass_on_a_workers_press():
+    """Wine keeps the event within the worker's own process group. One from the keyboard reaches every group."""
+    while not os.path.exists(pressed):
+        time.sleep(0.02)
+    os.kill(0, signal.CTRL_C_EVENT)
+
+
+if sys.platform == "win32" and ctrl_c_after and options.get("call_timeout"):
+    threading.Thread(target=pass_on_a_workers_press, daemon=True).start()
 
 
 def log_likelihood(x):
