@@ -173,7 +173,8 @@ class ProposalLearner(Search):
 
     def weigh_again(self, batches: int = LEAST_BATCHES, granted_calls: int = 0) -> None:
         """Owe the batches that it takes to fit and weigh a new part of the posterior."""
-        self.state.owed, self.state.poor_left, self.state.granted = batches, POOR_BATCHES, granted_calls // batches
+        state = self.state
+        state.owed, state.poor_left, state.granted = batches, POOR_BATCHES, max(state.granted, granted_calls // batches)
 
     @property
     def has_draws_enough(self) -> bool:

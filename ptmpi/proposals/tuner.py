@@ -39,6 +39,8 @@ EARLIER_DRAWS = 64
 TRIAL_SHARE, LEAST_SHARE = 0.06, 0.01
 # Steps are sized for this acceptance rate, which a move is taken to have until it is measured.
 STEP_ACCEPTANCE = 0.3
+# A round's acceptance rate is noisy, so it changes a step by this factor at most.
+MOST_RESIZING = 2
 # Larger Crank-Nicolson steps, or shares of the pairs, would be all but independent draws.
 LARGEST_STEP = 0.8
 # Steps along a funnel reach depths that no acceptance rate shows, so they keep this share while they are accepted.
@@ -88,7 +90,8 @@ class MoveTuner(Tuner):
             assert chains is not None
             state.hot = refitted([state.hot[chain] for chain in old], adaptation.search.modes, chains, setup, space)
 
-        factor = np.nan_to_num(measured[:, CRANK_NICOLSON : PAIRS + 1] / STEP_ACCEPTANCE, nan=1).clip(1 / 2, 2)
+        factor = np.nan_to_num(measured[:, CRANK_NICOLSON : PAIRS + 1] / STEP_ACCEPTANCE, nan=1)
+        factor = factor.clip(1 / MOST_RESIZING, MOST_RESIZING)
         # The pairs move redraws one pair at the least, so a far smaller share would only be slow to recover.
         limits = [0, 0, 1 / setup.model.ndim], [LARGEST_STEP, BEST_STEP, LARGEST_STEP]
         sizes = np.clip(self.moves.state.sizes[old] * factor, *limits)

@@ -30,6 +30,8 @@ SCANS_PER_CHAIN = 40
 WAITING_SHARE = 0.15
 # Over all replicas, in warm-up. More would leave the rounds too few scans.
 MOST_LEARNING_WALKERS = 192
+# So many hot chains are counted at the least when sizing the cold chain, since small tables of walkers are slow.
+LEAST_COUNTED_CHAINS = 8
 # Larger tables of cold walkers gain no speed, and leave the processor's cache.
 MOST_COLD_WALKERS = 1500
 
@@ -147,7 +149,10 @@ class Effort(Tuner):
         wanted = min(ESS_MARGIN * setup.goal.ess * state.time / setup.replicas, draws) / scans
         # Only for the sake of round trips may the hot chains have more than a working share.
         least = moving if self._rests_on_ladder(setup) else _cold_walkers_for(moving, WORKING_SHARE)
-        most = min(_cold_walkers_for(max(hot, 8), self._hot_share(setup)), MOST_COLD_WALKERS / setup.replicas)
+        most = min(
+            _cold_walkers_for(max(hot, LEAST_COUNTED_CHAINS), self._hot_share(setup)),
+            MOST_COLD_WALKERS / setup.replicas,
+        )
         walkers = max(1, int(min(max(affordable, least), wanted, most)))
         return walkers_dividing(draws, walkers) if np.isfinite(draws) else walkers
 
