@@ -155,15 +155,19 @@ def test_values_fit_a_map_far_better_than_as_many_positions(monkeypatch):
     assert by_values < 0.15 < 0.2 < spread_of_ratio()
 
 
-def test_each_curved_mode_gets_its_own_map():
+def test_each_curved_mode_gets_its_own_map_and_one_mode_is_not_split():
     rng, apart = np.random.default_rng(1), np.array([0, 0, 100])
     (one, at_one), (other, at_other) = curved(3000, rng), curved(1000, rng, sign=-1)
     order = rng.permutation(4000)
     sample = sample_of(np.vstack([one, other + apart])[order], np.r_[at_one + np.log(3), at_other][order])
     modes = normal([0, 0, 0], apart)
-    terms = clusters.with_maps(sample, fitting.fit_mixture(sample, modes, modes, 0, 8), [], unbounded(3), spread)
+    terms = clusters.with_maps(sample, fitting.fit_mixture(sample, modes, modes, 0, 8), [], modes, unbounded(3), spread)
     assert [each.weight for each in terms if each.transport.stages] == pytest.approx([0.75, 0.25], abs=0.01)
     assert np.std(sample.log_target - log_density_of(terms, sample.u)) < 0.25
+
+    # These components do not overlap, though they lie on one ridge.
+    pieces, mode = normal([-1, 1, 0], [0, 0, 0], [1, 1, 0], sd=0.05), normal([0, 0, 0])
+    assert len(clusters.with_maps(sample_of(one, at_one), pieces, [], mode, unbounded(3), spread)) == 1
 
 
 def test_growth_finds_clumps_and_stops_at_them():

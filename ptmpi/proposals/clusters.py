@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ptmpi.proposals import em
-from ptmpi.proposals.density import Terms
+from ptmpi.proposals.density import Terms, log_density_of
 from ptmpi.proposals.fitting import (
     IDENTITY,
     TAIL_CHOICES,
@@ -20,7 +21,7 @@ from ptmpi.proposals.fitting import (
     scored,
     single,
 )
-from ptmpi.proposals.least_squares import fitted_to_values
+from ptmpi.proposals.least_squares import fitted_to_values, misfit
 from ptmpi.proposals.limits import ENOUGH_POINTS, LEAST_DRAWS, LEAST_GAIN
 from ptmpi.proposals.mixture import Components
 from ptmpi.proposals.transport import candidate_transports
@@ -100,6 +101,7 @@ def with_maps(
     sample: Sample,
     plain: Components,
     previous: Sequence[Terms],
+    modes: Components,
     bounds: tuple[np.ndarray, np.ndarray],
     spread: Callable[..., list[Any]],
     funnels: Sequence[Funnel] = (),
@@ -113,22 +115,33 @@ def with_maps(
         responsibility @ responsibility.T > LEAST_OVERLAP * np.outer(sizes, sizes) ** 0.5
     )
     least = max(LEAST_CLUSTER_SHARE * len(owner), LEAST_DRAWS * sample.u.shape[1])
-    clusters = [label == k for k in range(count)]
-    clusters = [each for each in clusters if each[owner].sum() >= least and sample.take(each[owner]).usable]
+    members = [label == k for k in np.argsort(-np.bincount(label[owner], minlength=count))]
+    partitions = [[each for each in members if each[owner].sum() >= least and sample.take(each[owner]).usable]]
+    # Narrow components can also split one curved mode, so the whole is tried too unless the search saw as many modes.
+    if count > 1 and not 1 < len(partitions[0]) <= len(modes.weight):
+        partitions = [*partitions[: len(partitions[0]) > 1], [np.ones(len(label), bool)]]
 
     # A defensive term, which comes last, is added again by `fit_cluster`.
     earlier = [_without_last(each) for each in previous if each.transport.stages]
-    tasks = [Cluster(sample.take(each[owner]), plain.take(each), earlier, bounds, funnels) for each in clusters]
-    terms, left = [], np.ones(len(label), bool)
-    for each, mapped in zip(clusters, spread(fit_cluster, tasks), strict=True):
-        if mapped is not None:
-            terms.append(mapped.weighted(float(each[owner].mean())))
-            left &= ~each
-    if left[owner].any():
-        rest = sample.take(left[owner])
-        best = scored(IDENTITY, plain.take(left), rest.held_out if rest.usable else rest, TAIL_CHOICES)
-        terms.append(best.terms.weighted(float(left[owner].mean())))
-    return terms
+    tasks = [
+        Cluster(sample.take(each[owner]), plain.take(each), earlier, bounds, funnels) for each in chain(*partitions)
+    ]
+    fitted, candidates = iter(spread(fit_cluster, tasks)), []
+    for partition in partitions:
+        terms, left = [], np.ones(len(label), bool)
+        for each in partition:
+            if (mapped := next(fitted)) is not None:
+                terms.append(mapped.weighted(float(each[owner].mean())))
+                left &= ~each
+        if left[owner].any():
+            rest = sample.take(left[owner])
+            best = scored(IDENTITY, plain.take(left), rest.held_out if rest.usable else rest, TAIL_CHOICES)
+            terms.append(best.terms.weighted(float(left[owner].mean())))
+        candidates.append(terms)
+    held_out = sample.held_out.values()
+    return min(
+        candidates, key=lambda terms: misfit(held_out.log_target - log_density_of(terms, held_out.u), held_out.weight)
+    )
 
 
 def _without_last(terms: Terms) -> Terms:

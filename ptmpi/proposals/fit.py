@@ -64,7 +64,7 @@ def refitted(
     with suppress(np.linalg.LinAlgError):
         if sample.usable:
             plain = fit_mixture(sample, previous, modes, passes, most_components(ndim))
-            bare = with_maps(sample, plain, fit.bare, space.bounds(cut), spread, funnels)
+            bare = with_maps(sample, plain, fit.bare, modes, space.bounds(cut), spread, funnels)
             return _safeguarded(Fit(bare, cut, plain, tuple(bare)), weighted, modes, space, rng) or fit
     return fit
 
