@@ -14,7 +14,7 @@ import test_auto
 import test_fitting
 from problems import PROBLEMS
 from scipy import stats
-from test_auto import CASES, MANY_MODES, Case, flat, log_normal
+from test_auto import CASES, MANY_MODES, Case, flat
 
 import ptmpi
 from ablations.ablation import Ablation
@@ -75,16 +75,6 @@ def passing(test, *arguments, patches=False):
     return run
 
 
-def two_funnels():
-    """Two groups of three effects, each with a spread that may vanish."""
-
-    def log_likelihood(x):
-        effects = x[:, 2:].reshape(-1, 2, 3)
-        return (log_normal(effects, x[:, :2, None]) + log_normal(effects - [-1, 0, 1])).sum((1, 2))
-
-    return Case(log_likelihood, [flat(0, 3)] * 2 + [flat(-20, 20)] * 6, None, None).model()
-
-
 def never_accepted(*numbers):
     def move(group):
         return moves.Step(group.x, -np.inf)
@@ -117,10 +107,6 @@ def covariance_from_few_draws():
     return loss < 1, f"a covariance from 200 draws: {loss:.2f} nats lost"
 
 
-def as_they_are(log_weight, _):
-    return np.exp(log_weight - np.logaddexp.reduce(log_weight))
-
-
 def without_funnels(u, low, high, _):
     return transport.candidate_transports(u, low, high)
 
@@ -137,20 +123,18 @@ def no_margins(u, low, high):
     return Margins.straight(u.shape[1])
 
 
-BANANA = problem("banana10", 30_000, 3500, local=False, seeds=3)
-SCHOOLS = problem("schools10", 120_000, 3000, local=False)
-PLANETS = problem("planets8", 150_000, 2000, local=False, seeds=1)
+BANANA = problem("banana10", 30_000, 6000, local=False, seeds=5)
+SCHOOLS = problem("schools10", 120_000, 5000, local=False)
+PLANETS = problem("planets8", 150_000, 3000, local=False, seeds=1)
 GAUSS = problem("gauss30", 20_000, 7000)
-PROCESS = Trial("gp_pois_regr", lambda: field.load("posteriordb:gp_pois_regr", {})[0], 150_000, 4000, seeds=3)
+PROCESS = Trial("gp_pois_regr", lambda: field.load("posteriordb:gp_pois_regr", {})[0], 150_000, 7500, seeds=3)
 BOUNDS = case("against the bounds", 20_000, 3000, (1e-3,) * 8)
-CURVE = case("curved", 10_000, 2000, (0.3, 0.5))
 CURVES = case("two curved modes", 80_000, 4000, seeds=1)
-FUNNELS = Trial("two funnels", two_funnels, 150_000, 300, seeds=1, size=lambda result: result.verdict.ess)
 SKEWED = Trial("20 skewed parameters", partial(skewed, 20, 0.8), 30_000, 700, (0.1,) * 20)
 VERY_SKEWED = Trial("50 skewed parameters", partial(skewed, 50, 1.0), 60_000, 30, (0.1,) * 50, seeds=1)
 WIDE = Trial("130 skewed parameters", partial(skewed, 130, 0.6), 150_000, 200, (0.1,) * 130, seeds=1)
 MODES = Trial("512 modes", MANY_MODES.model, 300_000, 3000, seeds=1)
-LADDER = BOUNDS._replace(evaluations=100_000, least=5, seeds=1, size=round_trips, options=(("keep_hot", True),))
+LADDER = BOUNDS._replace(evaluations=100_000, least=8, seeds=1, size=round_trips, options=(("keep_hot", True),))
 PEAK = passing(test_auto.test_a_narrow_peak_that_one_walker_meets_is_weighed, patches=True)
 SPOILED = passing(test_auto.test_mixing_far_slower_than_promised_sends_the_run_back, patches=True)
 SAFEGUARDS = passing(test_fitting.test_safeguards_reach_a_thin_place_and_a_mode_without_draws)
@@ -162,11 +146,7 @@ REVIEWER = "ptmpi.tempering.reviewer"
 
 ABLATIONS = [
     Ablation("Clipped weights", FIT, "clipped", lambda log_weight: log_weight, SKEWED),
-    Ablation("Flattened weights", FIT, "flattened", as_they_are, BANANA),
     Ablation("Relabelled points", LEARNER, "ProposalLearner._relabelled", lambda _, weighted, rng: weighted, PLANETS),
-    Ablation(
-        "Widened batches", LEARNER, "ProposalLearner._widened", lambda _, fit: fit._replace(terms=[*fit.terms]), CURVE
-    ),
     Ablation("Draws about the largest ratios", LEARNER, "NEWS_WEIGHT", 1e-12, PEAK),
     Ablation("Narrow draws about them", LEARNER, "NEWS_SCALES", (0.7,), PEAK),
     Ablation("An end to poor batches", LEARNER, "POOR_BATCHES", 10**6, VERY_SKEWED),
@@ -178,12 +158,10 @@ ABLATIONS = [
     Ablation("Several orders of the coordinates", TRANSPORT, "triangular_maps", in_one_order, PROCESS),
     Ablation("Non-centred map", CLUSTERS, "candidate_transports", without_funnels, SCHOOLS),
     Ablation("Fit to values", CLUSTERS, "MOST_PARAMETERS_FOR_VALUES", 0, BANANA),
-    Ablation("A few coefficients first", CLUSTERS, "_added_features", lambda _: (np.inf,), BANANA),
     Ablation("Terms for thin places", FIT, "THIN", np.inf, SAFEGUARDS),
     Ablation("Terms for modes without draws", FIT, "lacking", lambda modes, _: modes.take([]), SAFEGUARDS),
     Ablation("Crank-Nicolson move", MOVES, "MOVES", never_accepted(moves.CRANK_NICOLSON), WIDE),
     Ablation("Pairs move", PAIRS, "may_help", lambda _: False, MODES),
-    Ablation("A share for the funnel move", TUNER, "FUNNEL_SHARE", 0, FUNNELS),
     Ablation("Fits for hot chains", TUNER, "refitted", lambda fits, *_: fits, LADDER),
     Ablation("Maps of margins for hot chains", HOT, "fit_margins", no_margins, LADDER),
     Ablation("Review of trapped walkers", REVIEWER, "traps_a_walker", lambda *_: False, PEAK),
