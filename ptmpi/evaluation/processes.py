@@ -146,7 +146,7 @@ class ProcessPool(Workers):
     def _receive_from(self, workers: Collection[int], block: bool) -> list[tuple[int, Reply]]:
         pipes = {self._pipes[worker]: worker for worker in workers}
         # A pipe stays open if the likelihood's own children hold it, so the processes are looked at too.
-        while not (ready := wait(list(pipes), 1.0 if block else 0)) and block:
+        while not (ready := _readable(list(pipes), 1.0 if block else 0)) and block:
             for worker in workers:
                 if not self._processes[worker].is_alive():
                     self._report_death(worker)
@@ -173,6 +173,13 @@ class ProcessPool(Workers):
             f"{self.name(worker)} {how}, perhaps by a crash in the likelihood or for lack of memory. "
             "The last checkpoint is intact"
         ) from None
+
+
+def _readable(pipes: list[Any], seconds: float) -> list[Any]:
+    try:
+        return wait(pipes, seconds)
+    except InterruptedError:  # on Windows, Ctrl-C breaks off a wait even if its handler returns
+        return []
 
 
 def _ignore_ctrl_c_on_windows(ignore: bool) -> None:
