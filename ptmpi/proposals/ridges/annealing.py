@@ -105,11 +105,14 @@ class Annealing:
             return
         self.latest = [*self.latest, stage][-POOLED_BATCHES:]
         self.beta = self._raised()
-        if before and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size:
+        is_poor = before and stage.weights(before).sum() < FAIR_EFFICIENCY * self.batch_size
+        if is_poor:
             # So poor a batch cannot show how far β may rise.
             self.beta = min(self.beta, before * POOR_RISE)
-            if maps := [each for each in networks_of(self.proposal) if each.thin]:
-                self.latest[-1] = stage.joined(self._projected(maps[self.stages % len(maps)], space, setup, rng))
+        # A fair batch does not show what it has missed, so the last ones are always checked.
+        maps = [each for each in networks_of(self.proposal) if each.thin]
+        if maps and (is_poor or self.beta == 1):
+            self.latest[-1] = stage.joined(self._projected(maps[self.stages % len(maps)], space, setup, rng))
 
         pieces = [(each.points.x, each.points.fold, each.weights(self.beta)) for each in self.latest]
         training = Training(*map(np.concatenate, zip(*pieces, strict=True)))

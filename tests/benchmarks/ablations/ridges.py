@@ -79,7 +79,7 @@ ring = whole_run("thin_ring", 1_000_000, RING=True)
 ABLATIONS = [
     of("moves", "CALL_ODDS", 0, "The projected move", whole_run("gj504", 4_000_000)),
     of("annealing", "FAIR_EFFICIENCY", 0, "Projected points in annealing"),
-    of("annealing", "FAIR_EFFICIENCY", np.inf, "No projected points after a fair batch", ring),
+    of("annealing", "FAIR_EFFICIENCY", np.inf, "No projected points, and a free rise of β, after a fair batch", ring),
     of("annealing", "POOR_RISE", np.inf, "A slow rise of β after a poor batch"),
     of("annealing", "POOLED_BATCHES", 1, "Pooled batches"),
     of("annealing", "ORDER_STAGES", 1000, "Choosing the order while β rises"),
