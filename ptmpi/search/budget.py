@@ -12,7 +12,7 @@ from ptmpi.search.optima import MOST_VALUES
 
 # Of a budget: the search's own share, and the most that the points which it requires may take on top of that.
 SEARCH_SHARE, REQUIRED_SHARE = 0.25, 0.6
-# Of a long run, for further points.
+# Of a long run, for further points; and of a short one, for further climbs.
 POINTS_SHARE = 0.1
 # The budget that is assumed for a run that has none.
 MOST_CALLS = 20_000_000
@@ -39,9 +39,15 @@ class SearchBudget:
         return self.thorough and self.state.required_points <= REQUIRED_SHARE * self.whole
 
     @property
+    def favours_climbs(self) -> bool:
+        """A small budget that has met several modes is best spent on more: a lost one costs more than any precision."""
+        return self.thorough and not (self.affords_points or self.state.rough) and self.state.weighty_modes > 1
+
+    @property
     def allowance(self) -> float:
         """The calls still open to the search. A part of the required points is not worth more than its usual share."""
-        granted = SEARCH_SHARE * self.whole + self.state.required_points * self.affords_points
+        share = SEARCH_SHARE + POINTS_SHARE * self.favours_climbs
+        granted = share * self.whole + self.state.required_points * self.affords_points
         return min(granted - self.state.calls, self.whole - self.setup.evaluations())
 
     @property

@@ -98,7 +98,7 @@ class Choosing:
         state, budget = self.state, self.budget
         wanted = PATIENCE * state.started_at_news
         if self.is_poorly_predicted:
-            affordable = int(POINTS_SHARE * budget.whole / budget.cost_of_climb)
+            affordable = int((1 if budget.favours_climbs else POINTS_SHARE) * budget.whole / budget.cost_of_climb)
             wanted = max(wanted, min(STARTS_PER_MODE * min(state.weighty_modes, PARENTS), affordable))
         # Less than a batch is rounded up.
         return max(wanted - state.started, budget.batch_size) * (wanted > state.started)

@@ -43,7 +43,7 @@ class Stages:
             return 0
         most = min((1 + 3 * SIDE_SHARE) * PRIOR_DRAWS, STAGE_VALUES / self.objective.model.ndim)
         for_climbs = min(budget.allowance / 2, budget.batch_size * budget.cost_of_climb)
-        if budget.thorough and not (budget.affords_points or state.rough) and state.weighty_modes > 1:
+        if budget.favours_climbs:
             for_climbs = max(for_climbs, budget.allowance - LEAST_STARTS * BIN_POINTS)
         size = min(max(wanted, BIN_POINTS), most, budget.allowance - for_climbs)
         return int(size) if size >= LINE_POINTS and budget.affordable_starts else 0
