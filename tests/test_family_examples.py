@@ -30,8 +30,9 @@ def test_the_decay_examples_agree_with_least_squares(name):
 
 @pytest.mark.parametrize("name", ["ptlmc", "jumps"])
 def test_the_two_mode_examples_weigh_their_modes(name):
-    result = run(name, draws=1000, warmup=200)
-    assert abs((result["x"] > 0).mean() - 0.75) < 4 * np.sqrt(0.75 * 0.25 / result.verdict.ess) < 0.2
+    result = run(name, ess=4000, warmup=200)
+    # A mode's weight mixes more slowly than the ranks from which the verdict takes its effective size.
+    assert abs((result["x"] > 0).mean() - 0.75) < 4 * result.modes[0].weight_error < 0.1
 
 
 @pytest.mark.parametrize("name", ["lmc", "ptlmc"])
