@@ -15,7 +15,8 @@ from ptmpi.proposals.ridges.autoregressive import Autoregressive, wrapped
 from ptmpi.transforms import LOG_SQRT_2PI, Reparameterisation
 
 # Newton's method ends with a step shorter than this many standard deviations, or gives up after so many steps.
-LAST_STEP, MOST_STEPS = 3, 8
+# Few points need many, but those are in the far tails, where walkers stay longest.
+LAST_STEP, MOST_STEPS = 3, 16
 
 # Positions that are NaN come back infeasible, at no cost.
 Evaluate = Callable[[np.ndarray], Points]
