@@ -16,7 +16,7 @@ import ptmpi
 from ptmpi.core.parts import Goal
 from ptmpi.core.records import decode, encode
 from ptmpi.errors import InputError
-from ptmpi.search import choosing, draws, multistart, rays, starts
+from ptmpi.search import choosing, draws, multistart, optima, rays, starts
 
 QUIET = {"seed": 1, "progress": False}
 
@@ -285,6 +285,14 @@ def test_rays_show_a_small_mode_beside_curved_ones(number, random_posterior, mon
     posterior, goal = random_posterior(number), Goal(1_500_000, ess=4000)
     assert modes_found(posterior, searched(posterior.model(), number, goal)) == len(posterior.weights)
     monkeypatch.setattr(rays.Rays, "serve", lambda self: False)
+    assert modes_found(posterior, searched(posterior.model(), number, goal)) < len(posterior.weights)
+
+
+@pytest.mark.parametrize("number", [1104, 3087])
+def test_the_heaviest_aliases_do_not_hide_the_next(number, random_posterior, monkeypatch):
+    posterior, goal = random_posterior(number), Goal(2_000_000, ess=4000)
+    assert modes_found(posterior, searched(posterior.model(), number, goal)) == len(posterior.weights)
+    monkeypatch.setattr(optima, "RIM", -np.inf)
     assert modes_found(posterior, searched(posterior.model(), number, goal)) < len(posterior.weights)
 
 

@@ -9,7 +9,7 @@ from ptmpi.search.budget import POINTS_SHARE, SearchBudget
 from ptmpi.search.draws import LINE_POINTS, PARENTS, Draws, Starts
 from ptmpi.search.findings import PATIENCE, SearchFindings, Stage
 from ptmpi.search.objective import Objective
-from ptmpi.search.optima import Optima
+from ptmpi.search.optima import PREDICTING_MODES, Optima
 from ptmpi.search.starts import Ranking
 from ptmpi.search.surprise import Surprise
 
@@ -107,8 +107,18 @@ class Choosing:
         """Modes that lack arrivals are left out of some rankings, to be found again just as unknown ones would be."""
         return self.state.optima.take(~self.state.unconfirmed)
 
+    def _line_rankings(self) -> list[Ranking]:
+        """Peaks in no known mode, and those that could confirm one. In one ranking, heavy aliases hide the rest."""
+        state, lines = self.state, self.stage.lines
+        scores = starts.line_peaks(lines, state.optima)
+        known, owner = state.optima.take(slice(PREDICTING_MODES)), np.full(len(scores), -1)
+        rows = np.flatnonzero(scores > -np.inf)
+        owner[rows] = known.surrounding(self.objective.space.forward(lines.x[rows])[0], self.objective)
+        kinds = owner < 0, np.isin(owner, np.flatnonzero(state.unconfirmed))
+        return [Ranking(lines, np.where(kind, scores, -np.inf), low=False) for kind in kinds]
+
     def _rankings(self, count: int) -> list[Ranking]:
-        state, scattered, lines, rays = self.state, self.scattered, self.stage.lines, self.stage.rays
+        state, scattered, rays = self.state, self.scattered, self.stage.rays
         values, rows = scattered.log_density, np.arange(len(scattered.x))
         is_poor = self.is_poorly_predicted
         turns = 1 if is_poor or state.rugged.any() else MAIN_TURNS
@@ -118,7 +128,7 @@ class Choosing:
             again = Surprise.of(scattered, confirmed, state.numbered, self.objective).score(values)
             derived = np.isin(scattered.parent, state.optima.number[state.unconfirmed])
             rankings.append(Ranking(scattered, np.where(derived, -np.inf, again), low=True))
-        rankings.append(Ranking(lines, starts.line_peaks(lines, state.optima), low=False))
+        rankings += self._line_rankings()
         rankings.append(
             Ranking(scattered, starts.height_score(scattered)(values, rows), False, MAIN_TURNS if is_poor else 1)
         )

@@ -22,6 +22,8 @@ PREDICTING_MODES = 24
 WEIGHTY_SHARE = 0.004
 # Values that differ by less than this many nats, plus four times the noise, are level with each other.
 LEVEL = 0.1
+# A mode's draws lie within this many standard deviations beyond the typical distance, which is √d.
+RIM = 3
 # Where the straight way to an optimum is tested for a valley, as shares of it.
 WAYPOINTS = np.array([0.03, 0.15, 0.4, 0.7])
 
@@ -130,6 +132,13 @@ class Optima(Rows):
             return np.full(len(u), -1)
         held = self.modes(objective).holds(u, objective.space) & (value < self.value[:, None] + 1 + tolerance(noise))
         return np.where(held.any(axis=0), held.argmax(axis=0), -1)
+
+    def surrounding(self, u: np.ndarray, objective: Objective) -> np.ndarray:
+        """For each point, the optimum from whose normal law it could be a draw; -1 if there is none."""
+        if not (len(self) and len(u)):
+            return np.full(len(u), -1)
+        distances = np.sqrt(self.modes(objective).distances(u, objective.space))
+        return np.where(distances.min(axis=0) < np.sqrt(u.shape[1]) + RIM, distances.argmin(axis=0), -1)
 
     def joined_to(self, u: np.ndarray, value: float, objective: Objective, noise: float) -> Routine[int]:
         """The nearest optimum, if the straight way to it from a point crosses no valley; else -1 (Ursem 1999)."""

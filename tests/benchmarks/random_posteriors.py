@@ -4,7 +4,7 @@ A posterior has 2 to 30 parameters, each uniform on (-10, 10), and is a normalis
 evidence are known. Its modes differ in width and may be curved. One may be a comb of aliases. The log likelihood may be
 rounded, or clipped from below. A mode's basin is the share of the prior on which it is the highest thing.
 
-Each finished run is added to the results file, and only missing runs are made. Numbers from 1000 were used in tuning.
+Each finished run is added to the results file, and only missing runs are made. Numbers to 3300 were used in tuning.
 """
 
 import argparse

@@ -161,6 +161,7 @@ ABLATIONS = [
         "Starts by surprise", "surprise.Surprise.score", no_score, finds_peak("narrow_pair", 3, 0.1, 5, D=8, WIDTH=0.3)
     ),
     off("Starts from peaks of lines", "starts.line_peaks", no_scores, finds_modes(1073, budget=250_000)),
+    off("Known modes are left out of those peaks", "optima.RIM", -np.inf, finds_modes(1104, 3087, budget=2_000_000)),
     off("Starts by height", "starts.height_score", lambda scattered: no_score, costs("boehm", calls=64_000)),
     off(
         "Starts by neighbours",
