@@ -114,6 +114,8 @@ class Choosing:
         known, owner = state.optima.take(slice(PREDICTING_MODES)), np.full(len(scores), -1)
         rows = np.flatnonzero(scores > -np.inf)
         owner[rows] = known.surrounding(self.objective.space.forward(lines.x[rows])[0], self.objective)
+        # A mode spans the prior of a flat parameter, and does not explain a peak on its own line.
+        owner[np.append(known.number, -1)[owner] == lines.parent] = -1
         kinds = owner < 0, np.isin(owner, np.flatnonzero(state.unconfirmed))
         return [Ranking(lines, np.where(kind, scores, -np.inf), low=False) for kind in kinds]
 
