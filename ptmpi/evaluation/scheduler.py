@@ -102,7 +102,7 @@ class Scheduler:
         may_help = block and self._queue and self._root_helps
         pieces = self._receive(block and not may_help)
         if may_help and not pieces:
-            piece = self._take()
+            piece = self._take(self._chunk)
             return [self._finished(piece, *perform(self._task(piece), self._caller), worker=-1)]
         self._dispatch()
         return pieces
@@ -149,27 +149,33 @@ class Scheduler:
             return
         should_help = self._root_should_help()
         available = self.workers.available(wanted := self.workers.size - (should_help and self.workers.has_stand_in))
-        self._chunk = self._chunk_size(alone=not available)
+        self._chunk = self._chunk_size(self.waiting, alone=not available)
         self._root_helps = should_help or available < wanted
+        self._hand_out(self._chunk, available, held=0, kept=0)
+        # Second chunks share out what the first have left. One as long as a first would finish long after the rest.
         for_root = self._chunk if self._root_helps else 0
-        for held in (0, 1):
-            for worker, sent in enumerate(self._sent[:available]):
-                if not self._queue or (held and (self._queue[0].chunk or self.waiting <= for_root)):
-                    return
-                if len(sent) == held:
-                    sent.append(piece := self._take())
-                    self.workers.send(worker, self._task(piece))
+        if self.waiting > for_root:
+            self._hand_out(self._chunk_size(self.waiting - for_root, alone=False), available, held=1, kept=for_root)
 
-    def _take(self) -> Piece:
+    def _hand_out(self, chunk: int, available: int, held: int, kept: int) -> None:
+        """A chunk for each worker that has `held` already, while more than `kept` items wait."""
+        for worker, sent in enumerate(self._sent[:available]):
+            if self.waiting <= kept or (held and self._queue[0].chunk):
+                return
+            if len(sent) == held:
+                sent.append(piece := self._take(chunk))
+                self.workers.send(worker, self._task(piece))
+
+    def _take(self, chunk: int) -> Piece:
         request = self._queue[0]
-        first, request.taken = request.taken, min(len(request.items), request.taken + (request.chunk or self._chunk))
+        first, request.taken = request.taken, min(len(request.items), request.taken + (request.chunk or chunk))
         if request.taken == len(request.items):
             heapq.heappop(self._queue)
         self.waiting -= request.taken - first
         return Piece(request, slice(first, request.taken))
 
-    def _chunk_size(self, alone: bool) -> int:
-        """An equal share of the queue, less what its time may vary by, so that all finish together.
+    def _chunk_size(self, waiting: int, alone: bool) -> int:
+        """An equal share of the `waiting` items, less what its time may vary by, so that all finish together.
 
         With n calls each and a coefficient of variation v, that is n / (1 + 2v / sqrt(n)), after Hummel et al. (1992).
         """
@@ -178,7 +184,7 @@ class Scheduler:
         each = max(self.seconds_per_call, 1e-9)
         if alone:
             return ceil(LONGEST_CHUNK_SECONDS / each)
-        variation, share = sqrt(self._squares / self._calls) / each, self.waiting / self.processes
+        variation, share = sqrt(self._squares / self._calls) / each, waiting / self.processes
         longest = LONGEST_CHUNK_SECONDS / each / (1 + 10 * variation**2)
         return max(ceil(MESSAGE_SECONDS / each), round(min(share / (1 + 2 * variation / sqrt(share)), longest)))
 
