@@ -203,6 +203,16 @@ def test_gradient_moves_bring_walkers_in_from_the_prior():
     assert_right(run(normal(gradient=slope), "lmc", init="prior_sampled"), least_ess=300)
 
 
+def test_gradient_moves_change_an_integer_beside_parameters_that_shrink_a_random_walk():
+    def log_likelihood(x):
+        return -0.5 * (x[:, 0] - 2) ** 2 - x[:, 1:].sum(axis=1), -np.ones_like(x)
+
+    model = Model(log_likelihood, [stats.randint(0, 6)] + [stats.gamma(0.5)] * 30, gradient=True, vectorized=True)
+    result = ptmpi.sample(model, samplers.lmc(max_leaps=64), start=[2] + [0.1] * 30, ess=500, seed=1, progress=False)
+    share = 1 / np.exp(-0.5 * (np.arange(6) - 2) ** 2).sum()
+    assert result.converged and abs(np.mean(result["x0"] == 2) - share) < 4 * np.sqrt(share * (1 - share) / 500)
+
+
 def test_the_steps_of_an_integer_are_not_taken_for_modes():
     result = run(Model(lambda x: -((x[0] - 7) ** 2) / 8, [stats.randint(0, 30)]), "slice", warmup=20, draws=100)
     assert not result.info.warnings and result["x0"].mean() == pytest.approx(7, abs=0.6)

@@ -12,6 +12,7 @@ from ptmpi.kernels.delayed_rejection import DelayedRejection
 from ptmpi.kernels.hamiltonian import Hamiltonian
 from ptmpi.kernels.hamiltonian_metric import MetricTuner
 from ptmpi.kernels.hamiltonian_tuner import tuners_of
+from ptmpi.kernels.integer_step import IntegerStep
 from ptmpi.kernels.metropolis import Metropolis, Proposal
 from ptmpi.kernels.random_walk import RandomWalk, RandomWalkTuner
 from ptmpi.kernels.slice import Slice, SliceTuner
@@ -31,19 +32,20 @@ def walk_moves(walk: RandomWalk, acceptance: float | None = None) -> Moves:
 
 
 def gradient_moves(model: Model, walk: RandomWalk, most_steps: int | None, acceptance: float | None = None) -> Moves:
-    """With a random walk beside them for integers, which have no gradient, and to free walkers from a bound.
+    """With other moves beside them for integers, which have no gradient, and to free walkers from a bound.
 
-    Close to one, a step in unbounded coordinates moves a walker by next to nothing.
+    Close to a bound, a step in unbounded coordinates moves a walker by next to nothing.
     """
-    kernel = Hamiltonian(most_steps, walk.peaks)
+    kernel, walking = Hamiltonian(most_steps, walk.peaks), walk_moves(walk)
     tuners = tuners_of(MetricTuner(kernel), acceptance)
-    bounded = np.isfinite([model.low, model.high]).any() and model.ndim <= MOST_DIMENSIONS_FOR_MATRICES
-    weight, walking = 1 if model.integer.any() else WALK_WEIGHT * bounded, walk_moves(walk)
     if model.integer.all():
         return walking
-    if not weight:
-        return Moves(kernel, tuners)
-    return Moves(Cycle([kernel, walking.kernel], [1, weight]), (*tuners, *walking.tuners))
+    if model.integer.any():
+        kernels = [kernel, walking.kernel, Metropolis(IntegerStep())]
+        return Moves(Cycle(kernels, [2, 1, 1]), (*tuners, *walking.tuners))
+    if np.isfinite([model.low, model.high]).any() and model.ndim <= MOST_DIMENSIONS_FOR_MATRICES:
+        return Moves(Cycle([kernel, walking.kernel], [1, WALK_WEIGHT]), (*tuners, *walking.tuners))
+    return Moves(kernel, tuners)
 
 
 def chosen_moves(choice: KernelName | Kernel | Proposal, walk: RandomWalk, model: Model) -> Moves:
