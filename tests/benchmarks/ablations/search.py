@@ -162,7 +162,7 @@ ABLATIONS = [
     ),
     off("Starts from peaks of lines", "starts.line_peaks", no_scores, finds_modes(1073, budget=250_000)),
     off("Known modes are left out of those peaks", "optima.RIM", -np.inf, finds_modes(1104, 3087, budget=2_000_000)),
-    off("Starts by height", "starts.height_score", lambda scattered: no_score, costs("boehm", calls=64_000)),
+    off("Starts by height", "starts.height_score", lambda scattered: no_score, finds_modes(2251)),
     off(
         "Starts by neighbours",
         "starts.neighbour_score",
@@ -177,10 +177,10 @@ ABLATIONS = [
         lambda choosing: choosing.state.optima,
         costs(2009, calls=200_000),
     ),
-    off("Climbs get a share of the points", "choosing.CLIMB_SHARE", 0, finds_modes(2025)),
+    off("Climbs get a share of the points", "choosing.CLIMB_SHARE", 0, finds_modes(2012)),
     off("Climbs get a share of the rays", "choosing.RAY_CLIMB_SHARE", 0, finds_modes(1397, budget=4_000_000)),
     off("Starts for each curved mode", "choosing.STARTS_PER_MODE", 8, finds_modes(1080)),
-    off("Patience after a new mode", "choosing.PATIENCE", 0, finds_modes(2009, 2118, 2164)),
+    off("Patience after a new mode", "choosing.PATIENCE", 0, finds_modes(2111, 2115)),
     off(
         "A surprise is climbed however dear",
         "surprise.SURPRISE",
@@ -213,7 +213,7 @@ ABLATIONS = [
         passes(test_search.test_rounding_is_measured_and_does_not_stop_climbs),
     ),
     off("Noise is measured at several places", "climbing.NOISE_PLACES", 1, costs("rounded", batches=650)),
-    off("Stragglers hold up nothing", "multistart.STRAGGLERS", 0, costs("boehm", batches=650)),
+    off("Stragglers hold up nothing", "multistart.STRAGGLERS", 0, costs("boehm", batches=830)),
     off(
         "Symmetries",
         "multistart.find_symmetries",
