@@ -125,7 +125,7 @@ def no_margins(u, low, high):
 
 BANANA = problem("banana10", 30_000, 6000, local=False, seeds=5)
 SCHOOLS = problem("schools10", 120_000, 5000, local=False)
-PLANETS = problem("planets8", 150_000, 3000, local=False, seeds=1)
+PLANETS = problem("planets8", 600_000, 3000, local=False)
 GAUSS = problem("gauss30", 20_000, 7000)
 PROCESS = Trial("gp_pois_regr", lambda: field.load("posteriordb:gp_pois_regr", {})[0], 150_000, 7500, seeds=3)
 BOUNDS = case("against the bounds", 20_000, 3000, (1e-3,) * 8)
