@@ -1,6 +1,8 @@
 """Imports point one way, counting those inside functions and those made only for type checks."""
 
 import ast
+import subprocess
+import sys
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -43,3 +45,9 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_the_lowest_rooms_import_only_what_lies_below_them(room, allowed):
     imports = (each for name, found in graph().items() if name.split(".")[1:2] == [room] for each in found)
     assert {name.split(".")[1] for name in imports} - {room} <= allowed
+
+
+def test_starting_a_command_loads_none_of_the_slow_parts_of_scipy():
+    code = "import sys, ptmpi.cli.jobs, ptmpi.sampling; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=60).stdout
+    assert not {"scipy.linalg", "scipy.optimize", "scipy.special", "scipy.stats"} & set(loaded.split())

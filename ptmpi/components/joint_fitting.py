@@ -1,7 +1,7 @@
 """Fitting the proposal for whole states to the cold chain's draws, by EM with sampled matchings."""
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy  # it loads scipy.linalg on first use
 
 from ptmpi.components.blocks import Block
 from ptmpi.components.density import responsibilities
@@ -117,7 +117,7 @@ class _Fitter:
             own = own.take(np.argsort(-roots(own.covariance)[2], kind="stable"))
             means.append(own.mean.ravel())
             covariances += list(own.covariance)
-        return Terms(np.ones(1), np.concatenate(means)[None], WIDENING * block_diag(*covariances)[None])
+        return Terms(np.ones(1), np.concatenate(means)[None], WIDENING * scipy.linalg.block_diag(*covariances)[None])
 
     def _maximised(self, last: Terms, deviation: np.ndarray, responsibility: np.ndarray) -> Terms:
         mass, shift, scatter = moments(deviation.swapaxes(0, 1), self.worth * responsibility.T)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
+import scipy  # it loads scipy.special on first use
 
 from ptmpi.core.points import Points
 from ptmpi.core.target import Target
@@ -160,7 +160,7 @@ def _check_densities(state: RunState, run: StoredRun, evaluator: Evaluator) -> N
 def _outliers_if_too_many(old: np.ndarray, new: np.ndarray, again: np.ndarray) -> np.ndarray:
     """Of three values with the same noise, each is the one that lies apart with a chance of at most 1/3."""
     apart = np.minimum(abs(old - new), abs(old - again)) > abs(new - again) + HARMLESS_NATS
-    return apart & (bdtrc(apart.sum() - 1, len(apart), 1 / 3) < FALSE_ALARM)
+    return apart & (scipy.special.bdtrc(apart.sum() - 1, len(apart), 1 / 3) < FALSE_ALARM)
 
 
 def _stored_points(state: RunState, run: StoredRun, evaluator: Evaluator) -> tuple[Points, np.ndarray]:
