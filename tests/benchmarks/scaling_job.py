@@ -129,7 +129,8 @@ def main(job: Job, output: str) -> None:
             "seconds": seconds,
             "calls": len(calls),
             "busy": busy_share(calls, comm.size, start, start + seconds),
-            "sampling_busy": busy_share(last, comm.size, last.min(), last.max()),
+            # To the job's end, since scans that were evaluated ahead are still to be made after the last call.
+            "sampling_busy": busy_share(last, comm.size, last.min(), start + seconds),
             "replicas": len(draws),
             "digest": hashlib.sha256(draws.tobytes()).hexdigest(),
             "squared_error": score.squared_error(draws.reshape(-1, problem.ndim), None, score.answer(job.problem)),
