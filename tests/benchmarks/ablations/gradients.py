@@ -65,8 +65,12 @@ def no_hierarchy():
     return not len(scales), f"{len(scales)} hyperparameters"
 
 
-def skewed_scale():
-    return reaches(22, hierarchies.rates(40)[0])
+def funnel_is_learned():
+    """By the geometric mean over seeds, since one run may learn it by luck."""
+    model, sampler = hierarchies.schools(12)[0], ptmpi.samplers.lmc(max_leaps=512)
+    runs = (ptmpi.sample(model, sampler, seed=seed, progress=False, max_evaluations=250_000) for seed in range(1, 7))
+    rate = stats.gmean([1000 * run.verdict.ess / run.evaluations for run in runs])
+    return rate > 25, f"ESS {rate:.3g} for 1,000 calls"
 
 
 def centred_effects(most_lacking=0.007):
@@ -102,7 +106,7 @@ ABLATIONS = [
         COUPLING,
         "_Divergence.values_near",
         lambda loss, _: np.zeros(loss.size),
-        centred_effects,
+        funnel_is_learned,
     ),
-    Ablation("A hyperparameter's skew", COUPLING, "MOST_SKEW", 0.0, skewed_scale),
+    Ablation("A hyperparameter's skew", COUPLING, "MOST_SKEW", 0.0, funnel_is_learned),
 ]
