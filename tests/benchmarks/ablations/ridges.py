@@ -77,7 +77,13 @@ def of(module, attribute, replacement, name, case=orbit_tail):
 ring = whole_run("thin_ring", 1_000_000, RING=True)
 
 ABLATIONS = [
-    of("moves", "CALL_ODDS", 0, "The projected move", whole_run("gj504", 4_000_000)),
+    of(
+        "moves",
+        "CALL_ODDS",
+        0,
+        "The projected move",
+        whole_run("gj504", 4_000_000, ess=4000, max_evaluations=4_000_000),
+    ),
     of("annealing", "FAIR_EFFICIENCY", 0, "Projected points in annealing"),
     of("annealing", "FAIR_EFFICIENCY", np.inf, "No projected points, and a free rise of β, after a fair batch", ring),
     of("annealing", "POOR_RISE", np.inf, "A slow rise of β after a poor batch"),
