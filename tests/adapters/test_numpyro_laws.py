@@ -100,6 +100,7 @@ def test_every_law_on_the_list_is_tested():
 
 
 def test_the_check_rejects_a_transform_that_folds_the_support():
-    law = dist.TransformedDistribution(dist.Normal(), transforms.PowerTransform(2.0))
+    # NumPyro itself refuses this law from 0.23 on, but only where it validates the arguments.
+    law = dist.TransformedDistribution(dist.Normal(), transforms.PowerTransform(2.0), validate_args=False)
     assert not numpyro_sites.is_normalised(law)
     assert not follows_a_normalised_density(*drawn(law))
