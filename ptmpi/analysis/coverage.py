@@ -45,10 +45,16 @@ def components_ruled_out(search: SearchRecord) -> str:
         return 'No search for narrow components was made (search="local"), beyond births from the prior.'
     if search.bound == 1:
         return "The search has not yet ruled out any further component."
-    return (
+    found = (
         "The search would have found, 19 times in 20, any further component that improves the fit more than the "
         f"noise does on {_percent(search.bound)} of one component's prior."
     )
+    if search.ordinary_bound == 1:
+        return f"{found} It has not ruled out other modes of the ordinary parameters."
+    if search.ordinary_bound:
+        share = _percent(search.ordinary_bound)
+        found += f" So too any mode of the ordinary parameters that is the highest thing on {share} of their prior."
+    return found
 
 
 def effort(search: SearchRecord) -> str:

@@ -120,7 +120,7 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         incurable=warmup_failed or bool(reasons and not faults),
         precise=not (of_model or faults),
         searched=not of_search,
-        ruled_out=search.bound if search and not search.local else None,
+        ruled_out=max(search.bound, search.ordinary_bound) if search and not search.local else None,
     )
 
 

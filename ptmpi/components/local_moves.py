@@ -89,13 +89,16 @@ def _any_of(count: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     return (uniform * count).astype(int)
 
 
-def _newborn(turn: Turn) -> np.ndarray:
+def _newborn(turn: Turn, label: str = "") -> np.ndarray:
+    """The ordinary parameters have no prior of their own to draw from, but their mixture has a term as broad."""
     walkers, block, normals, chain = turn.walkers, turn.block, turn.density.normals, turn.chains()
-    source, choice = walkers.random.uniform("newborn", 2).T
+    source, choice = walkers.random.uniform(f"newborn{label}", 2).T
     term = pick(turn.density.birth_share[chain], choice)
-    deviation = normals.correlated(walkers.random.normal("newborn noise", block.ndim), term, chain)
+    deviation = normals.correlated(walkers.random.normal(f"newborn noise{label}", block.ndim), term, chain)
     learned = block.backward(normals.mean_of(term, chain) + within_half_a_turn(deviation, block.period))[0]
-    from_prior = block.prior.draw(walkers.layout.walkers, walkers.random.shared("prior births"))[walkers.index]
+    if not block.kind:
+        return learned
+    from_prior = block.prior.draw(walkers.layout.walkers, walkers.random.shared(f"prior births{label}"))[walkers.index]
     return np.where(source[:, None] < PRIOR_BIRTHS, from_prior, learned)
 
 
@@ -103,6 +106,8 @@ def log_birth_density(turn: Turn, values: np.ndarray) -> np.ndarray:
     block, density, chain = turn.block, turn.density, turn.chains()
     u, log_jacobian = block.forward(values)
     learned = normalised(density.normals.log_densities(u, chain) + np.log(density.birth_share[chain]))[1]
+    if not block.kind:
+        return learned + log_jacobian
     prior = block.prior.log_density(values)
     return np.logaddexp(log(PRIOR_BIRTHS) + prior, log(1 - PRIOR_BIRTHS) + learned + log_jacobian)
 
@@ -151,7 +156,7 @@ def birth_or_death(turn: Turn) -> Offer:
 
 
 def replacement(turn: Turn) -> Offer:
-    """A death and a birth at once, which carries a component between aliases."""
+    """A death and a birth at once, which carries a component between aliases, or ordinary parameters between modes."""
     slots = turn.block.read(turn.walkers.x)
     weights, new = _turnover(turn, slots), _newborn(turn)
     slot = pick(weights, turn.walkers.random.uniform("choices"))
@@ -159,6 +164,27 @@ def replacement(turn: Turn) -> Offer:
     slots.put(slots.count > 0, slot, new)
     weights[np.arange(len(slot)), slot] = _turnover_of(turn, new)
     return turn.offer(slots, log_ratio + _log_chance(weights, slot), slots.count > 0)
+
+
+def exchange(first: Turn, second: Turn) -> Offer:
+    """A death of one kind and a birth of another at once, in either direction.
+
+    Both choose their slot at random, so the ratio is that of the birth densities: the dead component's over the new.
+    """
+    walkers = first.walkers
+    direction, *choices = walkers.random.uniform("choices", 3).T
+    x, log_ratio, possible = walkers.x, np.zeros(len(walkers)), np.ones(len(walkers), bool)
+    for turn, born, choice in zip((first, second), (direction < 0.5, direction >= 0.5), choices, strict=True):
+        block, slots = turn.block, turn.block.read(walkers.x, room=1)
+        possible &= np.where(born, slots.count < block.most, slots.count > block.least)
+        slot = _any_of(slots.count + born, choice) % slots.values.shape[1]
+        component = np.where(born[:, None], _newborn(turn, f" {block.count_column}"), slots.at(slot))
+        log_ratio += np.where(born, -1, 1) * log_birth_density(turn, component)
+        slots.insert(born & possible, slot, component)
+        slots.remove(~born & possible, slot)
+        x = block.write(x, slots)
+    x[~possible] = np.nan
+    return Offer(x, log_ratio)
 
 
 def crank_nicolson(turn: Turn) -> Offer:

@@ -1,6 +1,9 @@
 """The moves of `auto` for a model with components. In a scan all cold walkers make one, and hot ones another."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +27,7 @@ BIRTH, SPLIT, STRETCH, REPLACE, CRANK_NICOLSON, WALK = (
     "Crank-Nicolson",
     "random walk",
 )
-ORDINARY, INDEPENDENT, JOINT_STEP = "ordinary", "independent", "joint step"
+EXCHANGE, ORDINARY, INDEPENDENT, JOINT_STEP = "exchange kinds", "ordinary", "independent", "joint step"
 # Each move of a kind of component, with its weight in the scans.
 COMPONENT_MOVES = {
     BIRTH: (local_moves.birth_or_death, 0.3),
@@ -36,7 +39,17 @@ COMPONENT_MOVES = {
 }
 # Of the hot chains' scans, for draws from the fit to a phase transition.
 TRANSITION_SHARE = 0.2
-ORDINARY_MOVES = (local_moves.crank_nicolson, 0.1), (local_moves.random_walk, 0.04)
+ORDINARY_MOVES = (local_moves.crank_nicolson, 0.1), (local_moves.random_walk, 0.04), (local_moves.replacement, 0.1)
+# For each kind, shared among its pairs with the others.
+EXCHANGE_WEIGHT = 0.06
+
+
+class LocalMove(NamedTuple):
+    name: str
+    # It takes a Turn for each of the blocks.
+    propose: Callable[..., Offer]
+    weight: float
+    blocks: tuple[int, ...]
 
 
 @dataclass
@@ -53,10 +66,12 @@ class Tuning:
     joint_step_share: float = 0.0
     # For the hot chains, if no walker could cross the ladder without it: a fit to both sides of a phase transition.
     transition: JointFit | None = None
+    # Whether the search has found modes of the ordinary parameters that no step leads to.
+    has_ordinary_modes: bool = False
 
 
 class ComponentMoves(Proposal):
-    moves = (*COMPONENT_MOVES, ORDINARY, INDEPENDENT, JOINT_STEP, PRIOR_MOVE)
+    moves = (*COMPONENT_MOVES, EXCHANGE, ORDINARY, INDEPENDENT, JOINT_STEP, PRIOR_MOVE)
     weighs_draws = True
     state: Tuning
 
@@ -64,13 +79,17 @@ class ComponentMoves(Proposal):
         self.model, self.blocks = model, blocks_of(model)
         self._integers = np.concatenate([block.columns[:, block.integer].ravel() for block in self.blocks])
         self._local = [
-            (number, name, move, weight)
+            LocalMove(name, move, weight, (number,))
             for number, block in enumerate(self.blocks)
             for name, (move, weight) in (
                 COMPONENT_MOVES.items() if block.kind else [(ORDINARY, each) for each in ORDINARY_MOVES]
             )
             if block.least < block.most or name not in (BIRTH, SPLIT)
         ]
+        varying = [number for number, block in enumerate(self.blocks) if block.least < block.most]
+        for pair in combinations(varying, 2):
+            weight = 2 * EXCHANGE_WEIGHT / (len(varying) - 1)
+            self._local.append(LocalMove(EXCHANGE, local_moves.exchange, weight, pair))
 
     def prepare(self, setup: Setup) -> None:
         chains = len(setup.betas)
@@ -103,24 +122,29 @@ class ComponentMoves(Proposal):
             moves[hottest] = self.moves.index(PRIOR_MOVE)
         return Offer(x, log_ratio, moves, log_densities)
 
-    def _applies(self, number: int, move: str) -> bool:
-        block, amplitude = self.blocks[number], self.state.amplitudes[number]
-        if move == STRETCH:
+    def _applies(self, move: LocalMove) -> bool:
+        block, amplitude = self.blocks[move.blocks[0]], self.state.amplitudes[move.blocks[0]]
+        if move.name == STRETCH:
             return amplitude is not None and amplitude.may_cancel(block) and block.most > 1
-        return move != SPLIT or amplitude is not None
+        if move.name == ORDINARY and move.propose is local_moves.replacement:
+            return self.state.has_ordinary_modes
+        return move.name != SPLIT or amplitude is not None
+
+    def _turn(self, walkers: Walkers, number: int) -> Turn:
+        state, block = self.state, self.blocks[number]
+        sizes = state.sizes if block.kind else np.full(len(state.sizes), 2 / np.sqrt(block.ndim))
+        return Turn(walkers, block, state.densities[number], sizes, state.amplitudes[number])
 
     def _offer(self, walkers: Walkers, is_cold: bool) -> tuple[str, Offer]:
         state = self.state
-        local = [each for each in self._local if self._applies(*each[:2])]
+        local = list(filter(self._applies, self._local))
         hot_shares = TRANSITION_SHARE * (state.transition is not None), 0.0
         joint = np.array((state.independent_share, state.joint_step_share) if is_cold else hot_shares)
-        weights = np.array([each[3] for each in local])
+        weights = np.array([each.weight for each in local])
         turn = take_turns(np.append(weights * (1 - joint.sum()) / weights.sum(), joint), walkers.random.source.scan)
         if turn < len(local):
-            number, name, move, _ = local[turn]
-            block = self.blocks[number]
-            sizes = state.sizes if block.kind else np.full(len(state.sizes), 2 / np.sqrt(block.ndim))
-            return name, move(Turn(walkers, block, state.densities[number], sizes, state.amplitudes[number]))
+            move = local[turn]
+            return move.name, move.propose(*(self._turn(walkers, number) for number in move.blocks))
         if state.transition and not is_cold:
             return INDEPENDENT, state.transition.propose(walkers, self.blocks, None)._replace(log_densities=None)
         assert state.joint is not None

@@ -136,9 +136,10 @@ class ComponentTuner(Tuner):
         chains = [Points(each.reshape(-1, each.shape[2]), setup.model.ndim, len(setup.model.extras)) for each in tables]
         cold = chains[0]
         for number, block in enumerate(blocks):
-            peaks = self.search.state.kinds[number].peaks if block.kind else state.terms[number].take(slice(0))
+            peaks = self.search.peaks_of(number)
             state.terms[number], density = fit_density(block, state.terms[number], peaks, chains, report.betas, rng)
             tuning.densities[number] = density.of_chains(nearest)
+        tuning.has_ordinary_modes = self.search.state.ordinary_peaks is not None
 
         def size_factor(move: str, possible: np.ndarray | float) -> np.ndarray:
             """Only the share `possible` of the walkers can make the move at all, whatever its size."""
@@ -218,9 +219,8 @@ class ComponentTuner(Tuner):
         Otherwise its draws are a longer round than warm-up could afford, and the moves are refitted to them.
         """
         state, budget = self.state, setup.goal.evaluations
-        if self.search.state.news > state.news or (
-            budget > state.budget and not (state.adequate and state.round_trips)
-        ):
+        has_news = self.search.state.news > state.news or self.search.walkers_have_risen(report)
+        if has_news or (budget > state.budget and not (state.adequate and state.round_trips)):
             return Review.SET_ASIDE
         teaches = state.longest_round * REFIT_GROWTH <= report.evaluations <= 2 * (budget - setup.evaluations())
         # Round trips under way are lost to the count.

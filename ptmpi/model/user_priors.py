@@ -58,8 +58,13 @@ class Prior:
 
         `inverse` maps parameters back to the cube. Without it, a given start is found by bisection.
         """
+        return cls.of(Cube(transform, inverse, Convention(read_names(names), vectorized)))
+
+    @classmethod
+    def of(cls, space: Space) -> "Prior":
+        """For the engine's own use."""
         prior = cls.__new__(cls)
-        prior.space = Cube(transform, inverse, Convention(read_names(names), vectorized))
+        prior.space = space
         return prior
 
 

@@ -42,6 +42,8 @@ class SearchRecord:
     modes: list[ProvisionalMode]
     # An estimate of the posterior's share in light modes that were never reached.
     unseen_mass: float = 0.0
+    # With components, `bound` is a share of one component's prior, and this is that for the ordinary parameters.
+    ordinary_bound: float = 0.0
 
     @classmethod
     def read(cls, stored: dict[str, Any] | None) -> "SearchRecord | None":
