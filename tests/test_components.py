@@ -120,6 +120,20 @@ def test_the_verdict_needs_changes_of_count_in_every_replica(summed):
     assert any("only one round trip" in reason for reason in ptmpi.Result(run).verdict.reasons)
 
 
+def test_an_integer_field_that_the_data_settle_is_not_taken_for_a_stuck_run():
+    def log_likelihood(p):
+        return (
+            -50 * (p["c"]["channel"][:, 0] - 2) ** 2
+            - p["c"]["a"][:, 0] ** 2
+            + np.where(p["c"]["used"][:, 0], 0, -np.inf)
+        )
+
+    kind = Components({"a": stats.norm(), "channel": stats.randint(0, 4)}, stats.randint(0, 2))
+    model = Model(log_likelihood, {"c": kind}, by_name=True, vectorized=True)
+    result = ptmpi.sample(model, samplers.auto(search="local"), seed=1, ess=400, progress=False)
+    assert result.converged and (result["c.channel"] == 2).all()
+
+
 def test_scalar_and_vectorized_likelihoods_get_the_same_components():
     x = two_kinds().draw_prior(50, np.random.default_rng(1))
     assert np.allclose(two_kinds(vectorized=False).evaluate(x).log_likelihood, two_kinds().evaluate(x).log_likelihood)

@@ -1,6 +1,7 @@
 """Continuing a run whose adaptation another version made: the draws and walkers stay, and tuning is done again."""
 
 import format_1_runs as old
+import hidden_mode
 import job
 import numpy as np
 import pytest
@@ -28,7 +29,14 @@ def test_a_format_1_run_continues_with_its_draws_and_says_so(name, tmp_path, cap
     assert NEWS in capsys.readouterr().err and NEWS in result.summary()
     assert result.status == "finished" and result.verdict.ess > 100 and result.info.version == ptmpi.__version__
     assert_right(result)
-    if before.scans:
+    if before.info.warmup_cut_short and before.scans and name.startswith("auto"):
+        # Today's `auto` sets such draws aside too, once a larger budget can replace them.
+        assert not result.info.warmup_cut_short
+        for array, same in zip(
+            job.stored_arrays(folder / "superseded/1.h5"), job.stored_arrays(before.path), strict=True
+        ):
+            assert array.tobytes() == same.tobytes()
+    elif before.scans:
         assert result.betas.tolist() == before.info.betas and result.info.scans > before.scans
         for array, first_part in zip(job.stored_arrays(folder), job.stored_arrays(before.path), strict=True):
             assert array[..., : before.scans].tobytes() == first_part.tobytes()
@@ -78,6 +86,18 @@ def test_any_mismatch_in_the_adaptation_leads_to_tuning_again(change, tmp_path):
     result = run(400)
     assert (NEWS in result.summary()) == bool(change) and result.info.warmup_scans == (200 if change else 100)
     assert np.array_equal(result.draws[:, :100], draws) and np.array_equal(result.betas, first.betas)
+
+
+@pytest.mark.parametrize("weight", [0, 0.05])
+def test_its_draws_stay_unless_the_new_search_finds_a_mode_that_they_lack(weight, tmp_path):
+    first = hidden_mode.run(tmp_path, weight, max_evaluations=6000)
+    draws = first.selection.read("x0")
+    assert not first.info.warmup_cut_short and draws.max() < 4.5
+    rewrite_checkpoint(tmp_path, lambda adaptation: adaptation.update(version=saving.ADAPTATION_VERSION + 1))
+    result = hidden_mode.run(tmp_path, weight, max_evaluations=120_000)
+    assert NEWS in result.summary() and (tmp_path / "superseded").exists() == bool(weight)
+    assert np.array_equal(result.selection.read("x0")[..., : draws.shape[-1]], draws) != bool(weight)
+    hidden_mode.assert_right(result, weight)
 
 
 def test_records_come_back_with_their_types():

@@ -13,6 +13,8 @@ LIKE_BOUNDS = 2.0
 
 
 def search_faults(info: RunInfo) -> list[str]:
+    if info.awaits_review:
+        return ["The search for modes has been taken up again, and may find some that the draws lack. Let it go on."]
     search = SearchRecord.read(info.search)
     if not search or search.complete or search.local:
         return []
@@ -22,9 +24,15 @@ def search_faults(info: RunInfo) -> list[str]:
         lack = f"It has seen {' and '.join(search.rough)}, which can hide small modes, and had too few calls for that"
     else:
         lack = "It had too few calls to rule out small modes"
-    # The run must also have calls left, for the search and for sampling again should it find something.
-    budget = _rounded_up(info.evaluations + search.budget_needed)
-    return [f"The search for modes is not finished. {lack}. Continue the run with max_evaluations={budget:_}."]
+    return [f"The search for modes is not finished. {lack}. {larger_budget(info)}"]
+
+
+def larger_budget(info: RunInfo) -> str:
+    """The run must have calls left for the search, and for sampling again should its draws be set aside."""
+    search = SearchRecord.read(info.search)
+    for_search = search.budget_needed if search and not (search.complete or search.local) else 0
+    budget = _rounded_up(info.evaluations + max(for_search, info.evaluations * info.warmup_cut_short))
+    return f"Continue the run with max_evaluations={budget:_}."
 
 
 def ruled_out(search: SearchRecord) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptmpi.analysis.components.checks import cluster_faults, count_faults, field_mixing
-from ptmpi.analysis.coverage import search_faults
+from ptmpi.analysis.coverage import larger_budget, search_faults
 from ptmpi.analysis.divergences import divergence_faults
 from ptmpi.analysis.evidence.default import DefaultEvidence, default_evidence
 from ptmpi.analysis.lost_mass import bordering_rejections, unresolved_rims
@@ -76,7 +76,7 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
     search = SearchRecord.read(info.search)
     if info.warmup_cut_short:
         # Only `auto` takes warm-up up again.
-        advice = "Raise `max_evaluations` and continue the run." if search else "Start again with a larger budget."
+        advice = larger_budget(info) if search else "Start again with a larger budget."
         faults.append((f"Warm-up was cut short, so modes may be missing. {advice}", 1.0))
     if late := _initial_transient(selection):
         advice = f"Leave them out with result.subset(warmup={late})."
@@ -118,7 +118,7 @@ def judge(selection: Selection, mixing: dict[str, Mixing], evidence: DefaultEvid
         shortfall,
         warmup_failed,
         incurable=warmup_failed or bool(reasons and not faults),
-        precise=not (of_model or faults),
+        precise=not (of_model or faults or info.awaits_review),
         searched=not of_search,
         ruled_out=max(search.bound, search.ordinary_bound) if search and not search.local else None,
     )
@@ -165,7 +165,8 @@ def _stuck_parameter(selection: Selection, varying: dict[str, Mixing]) -> str | 
         for name in info.parameters
         if (name not in varying if name in reported else np.ptp(selection.sample.read(name)) == 0)
     ]
-    continuous = [name for name in constant if name not in info.integer]
+    integer = set(info.integer).union(*(kind.integer_columns for kind in info.component_kinds))
+    continuous = [name for name in constant if name not in integer]
     if len(constant) == len(info.parameters):
         # A posterior on integers may truly be one point. Walkers then still move within its cell.
         moved = any(accepts[selection.chain] for accepts in info.move_accepts.values()) or any(info.swap_accepts)

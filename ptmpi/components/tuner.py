@@ -81,6 +81,10 @@ class ComponentTuner(Tuner):
             self.moves.state.amplitudes[number] = kind.amplitude
 
     @property
+    def doubts_draws(self) -> bool:
+        return self.search.state.news > self.state.news
+
+    @property
     def settled(self) -> bool:
         return self.state.settled
 
@@ -219,8 +223,9 @@ class ComponentTuner(Tuner):
         Otherwise its draws are a longer round than warm-up could afford, and the moves are refitted to them.
         """
         state, budget = self.state, setup.goal.evaluations
-        has_news = self.search.state.news > state.news or self.search.walkers_have_risen(report)
-        if has_news or (budget > state.budget and not (state.adequate and state.round_trips)):
+        has_news = self.doubts_draws or self.search.walkers_have_risen(report)
+        is_raised = budget > state.budget and setup.can_replace_draws
+        if has_news or (is_raised and not (state.adequate and state.round_trips)):
             return Review.SET_ASIDE
         teaches = state.longest_round * REFIT_GROWTH <= report.evaluations <= 2 * (budget - setup.evaluations())
         # Round trips under way are lost to the count.

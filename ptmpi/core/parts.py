@@ -28,6 +28,10 @@ class Goal:
     # Whether the user wants the hot chains themselves: their draws, or an evidence from the ladder.
     hot_chains: bool = False
 
+    def goes_beyond(self, other: "Goal") -> bool:
+        """Whether any stop has been raised."""
+        return self.evaluations > other.evaluations or self.ess > other.ess or self.draws > other.draws
+
 
 @dataclass
 class Setup:
@@ -49,6 +53,10 @@ class Setup:
     replicas: int = 1
     # Draws have been kept already, so the β and the number of walkers stay as they are, whatever a tuner asks.
     fixed_layout: bool = False
+    # The positions of up to so many of those draws.
+    kept_draws: Callable[[int], np.ndarray] | None = None
+    # Whether the budget has as many calls left as they took.
+    can_replace_draws: bool = True
 
     @cached_property
     def prior_draws(self) -> np.ndarray:
@@ -185,6 +193,11 @@ class Tuner(Part):
     def review(self, report: RoundReport, setup: Setup) -> Review:
         """Called on rank 0 at each check, with the scans since the last. It must not change the kernel."""
         return Review.GO_ON
+
+    @property
+    def doubts_draws(self) -> bool:
+        """Whether something has been found that the kept draws may lack. If so after warm-up, they are set aside."""
+        return False
 
     @property
     def settled(self) -> bool:

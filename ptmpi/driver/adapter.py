@@ -25,8 +25,16 @@ T = TypeVar("T")
 
 
 class Adapter:
-    def __init__(self, state: RunState, sampler: Sampler, evaluator: Evaluator, options: RunOptions) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        sampler: Sampler,
+        evaluator: Evaluator,
+        options: RunOptions,
+        kept_draws: Callable[[int], np.ndarray] | None = None,
+    ) -> None:
         self.state, self.sampler, self.evaluator, self.options = state, sampler, evaluator, options
+        self._kept_draws = kept_draws
         # Those listed act in their order, since one may change the ladder for the next.
         self._tuners = [part for _, part in walk([sampler.tuners, sampler]) if isinstance(part, Tuner)]
         self.has_reviewers = any(type(tuner).review is not Tuner.review for tuner in self._tuners)
@@ -35,6 +43,15 @@ class Adapter:
     def adaptation(self) -> Adaptation:
         assert self.state.adaptation is not None
         return self.state.adaptation
+
+    @property
+    def draws_are_in_doubt(self) -> bool:
+        """Whether the search is at work, or has found something, that the kept draws have not been held against."""
+        state = self.state
+        if not (self.has_reviewers and state.counters.sampled_scans and state.adaptation):
+            return False
+        is_searching = not state.adaptation.is_built or self.sampler.mode_search()[0].busy
+        return is_searching or any(tuner.doubts_draws for tuner in self._tuners)
 
     def begin(self, goal: Goal) -> None:
         """Start adaptation from nothing: for a new run, or for one whose adaptation another version made."""
@@ -123,6 +140,8 @@ class Adapter:
             state.warn,
             self.options.start_tries,
             fixed_layout=state.counters.sampled_scans > 0,
+            kept_draws=self._kept_draws,
+            can_replace_draws=state.counters.can_sample_again(adaptation.goal.evaluations),
         )
         if adaptation.origin is not None:
             setup.start = adaptation.origin.x[adaptation.origin.layout.of_chain(0)]

@@ -1,7 +1,10 @@
 """The loop that runs every sampler."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ptmpi.analysis import assess, record_evidence
 from ptmpi.core.parts import Review, walk
@@ -35,8 +38,8 @@ class Driver:
         self.stops = Stops.of(options, evaluator.model.ndim)
         self.state = state = RunState()
         evaluator.archive.is_kept = options.keep_evaluations
-        self.adapter = Adapter(state, sampler, evaluator, options)
-        self.writer = RunWriter(state, sampler, evaluator, options, store)
+        self.adapter = Adapter(state, sampler, evaluator, options, self._kept_draws)
+        self.writer = RunWriter(state, sampler, evaluator, options, store, lambda: self.adapter.draws_are_in_doubt)
         self.progress = Progress(options.progress and self.ranks.is_root, state, sampler, evaluator)
         self.scans = Scans(state, sampler, evaluator, options, self.writer, self.progress, interrupts)
         searching = {id(part) for _, part in walk(sampler.search)}
@@ -120,19 +123,30 @@ class Driver:
         self.writer.open(settings, self.stops)
         self.progress.say(self.writer.opening_line())
         self.progress.restart()
+        if info and state.counters.sampled_scans and goal.ess < (info.stops.get("ess") or inf):
+            kept_scans = state.counters.sampled_scans // self.options.thin
+            state.next_check = min(state.next_check, max(kept_scans, self.stops.first_check(state.layout)))
         if state.adaptation is None and state.phase != "sampling":
             self._tune_from_nothing()
         elif state.adaptation and state.adaptation.goal != goal:
-            state.adaptation.goal, state.adaptation.goal_has_changed = goal, True
+            state.adaptation.goal_has_changed |= goal.goes_beyond(state.adaptation.goal)
+            state.adaptation.goal = goal
             if state.phase == "sampling":
                 state.round.end_scan = state.counters.scans
 
+    def _kept_draws(self, count: int) -> np.ndarray:
+        table = same_model.some_draws(self.store.read(self.writer.info()), count, self.evaluator)
+        return self.evaluator.points(table).x
+
     def _tune_from_nothing(self) -> None:
-        kept = "Its draws so far are kept" if self.state.counters.sampled_scans else "Its walkers are kept"
-        news = f"Another version of ptmpi, or of the sampler, began this run. {kept}, and the sampler is tuned again."
-        self.state.warn(news)
+        state, goal = self.state, self.stops.goal(self.options)
+        is_unfinished = state.warmup_cut_short and self.adapter.has_reviewers and state.counters.sampled_scans
+        if is_unfinished and state.counters.can_sample_again(goal.evaluations):
+            self.writer.set_aside()
+        news = "Another version of ptmpi, or of the sampler, began this run. The sampler is tuned again."
+        state.warn(news)
         self.progress.say(news)
-        self.adapter.begin(self.stops.goal(self.options))
+        self.adapter.begin(goal)
 
     def _search(self) -> None:
         def between_steps() -> None:
@@ -152,6 +166,8 @@ class Driver:
 
     def _begin_sampling(self) -> None:
         state, kernel = self.state, self.sampler.kernel
+        if self.adapter.draws_are_in_doubt:
+            self.writer.set_aside()
         if state.counters.sampled_scans and state.sampling_counts:
             state.sampling_counts = state.sampling_counts.continued_with(kernel.moves)
         else:

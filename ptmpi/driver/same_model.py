@@ -168,7 +168,7 @@ def _stored_points(state: RunState, run: StoredRun, evaluator: Evaluator) -> tup
     calls, width, cold = state.counters.evaluations, evaluator.width, state.layout.of_chain(0).stop
     draws, others = (max(LEAST_POINTS, int(min(MOST_DRAWS, share * calls))) for share in (DRAWS_SHARE, OTHERS_SHARE))
     snapshots = [state.walkers.reshape(-1, width), *(state.adaptation.history if state.adaptation else ())]
-    posterior = _some_draws(run, draws, evaluator) if run.scans else np.vstack([each[:cold] for each in snapshots])
+    posterior = some_draws(run, draws, evaluator) if run.scans else np.vstack([each[:cold] for each in snapshots])
     hot = np.vstack([each[cold:] for each in snapshots])
     latest = np.reshape(evaluator.latest_points, (-1, width))
     groups = [_evenly(table, others) for table in (evaluator.first_points, latest, hot)] + [_evenly(posterior, draws)]
@@ -176,7 +176,7 @@ def _stored_points(state: RunState, run: StoredRun, evaluator: Evaluator) -> tup
     return evaluator.points(table), np.arange(len(table)) < len(groups[0]) + len(groups[1])
 
 
-def _some_draws(run: StoredRun, count: int, target: Target) -> np.ndarray:
+def some_draws(run: StoredRun, count: int, target: Target) -> np.ndarray:
     """From all over the run, as a table of points."""
     info, model = run.info, target.model
     positions = position_names(model.ndim) if model.from_cube else info.parameters

@@ -26,6 +26,9 @@ class Counters:
     sampled_scans: int = 0
     sampling_evaluations: int = 0
 
+    def can_sample_again(self, budget: float) -> bool:
+        return budget - self.evaluations >= self.sampling_evaluations
+
 
 @dataclass
 class Round:

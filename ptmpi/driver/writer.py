@@ -1,6 +1,6 @@
 """What rank 0 writes about a run: its description, its checkpoints and its logs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter
@@ -38,8 +38,15 @@ LONGEST_CHECKPOINT_SECONDS = 600.0
 
 class RunWriter:
     def __init__(
-        self, state: RunState, sampler: Sampler, evaluator: Evaluator, options: RunOptions, store: Store
+        self,
+        state: RunState,
+        sampler: Sampler,
+        evaluator: Evaluator,
+        options: RunOptions,
+        store: Store,
+        draws_are_in_doubt: Callable[[], bool],
     ) -> None:
+        self._draws_are_in_doubt = draws_are_in_doubt
         self._state, self._sampler, self._evaluator, self._options = state, sampler, evaluator, options
         self.store = store
         self._started = self._last_checkpoint = perf_counter()
@@ -69,6 +76,8 @@ class RunWriter:
         if self._nothing_was_left:
             if added := info.evidence.keys() - self.recorded_evidence.keys():
                 return f"This run had already finished. Added its evidence by {', '.join(sorted(added))}."
+            if info.stopped_by == "max_evaluations":
+                return "This run had already finished: nothing to do. Raise max_evaluations to extend it."
             return "This run had already finished: nothing to do. Raise draws, ess or max_evaluations to extend it."
         line = f"Finished by {info.stopped_by} after {info.evaluations:,} evaluations and {info.elapsed:,.1f} s."
         missed = info.warmup_cut_short or (self._stops.ess and info.stopped_by != "ess")
@@ -95,6 +104,7 @@ class RunWriter:
             thin=options.thin,
             warmup_scans=counters.scans - counters.sampled_scans,
             warmup_cut_short=state.warmup_cut_short,
+            awaits_review=self._draws_are_in_doubt(),
             search=self._search_record(),
             scans=counters.sampled_scans // options.thin,
             evaluations=counters.evaluations,
@@ -160,9 +170,15 @@ class RunWriter:
         return info
 
     def finish(self, stop: str, evidence: dict[str, Any]) -> RunInfo:
-        info = replace(self.info(), status="finished", stopped_by=stop, evidence=evidence)
+        info = replace(self.info(), status="finished", stopped_by=stop, evidence=evidence, awaits_review=False)
         if self._nothing_was_left and self._saved:
-            info = replace(self._saved, evidence=self._saved.evidence | evidence)
+            saved = replace(self._saved, evidence=self._saved.evidence | evidence)
+            # The verdict goes by the effective size that was last asked for.
+            info = (
+                saved
+                if saved.stops.get("ess") == self._stops.ess
+                else replace(saved, stops=info.stops, stopped_by=stop)
+            )
         self._log_calls()
         self.store.finish(info, self._save())
         return info

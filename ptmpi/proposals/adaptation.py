@@ -6,9 +6,10 @@ import numpy as np
 
 from ptmpi.core.parts import RoundReport, Search, Setup
 from ptmpi.core.points import Points
+from ptmpi.kernels.peaks import nearest_modes, weighty_modes
 from ptmpi.model import Model
 from ptmpi.proposals.archive import ChainDraws, Evaluated, ImportanceArchive, Weighted
-from ptmpi.proposals.assessment import UNREACHED, assessed
+from ptmpi.proposals.assessment import UNREACHED, assessed, lack_a_mode
 from ptmpi.proposals.density import Fit, Terms
 from ptmpi.proposals.em import expect
 from ptmpi.proposals.fit import refitted
@@ -170,6 +171,14 @@ class ProposalLearner(Search):
         if weighted is None or self.state.owed:
             return None
         return assessed(fit, weighted, self.space).unreached_share
+
+    def has_mode_without(self, draws: np.ndarray, model: Model) -> bool:
+        """Whether the archive gives weight to one of the search's modes that these positions all but lack."""
+        modes, weighted = weighty_modes(self.search), self.state.archive.weighted(self.space)
+        # Along a ridge every climb ends on an optimum of its own.
+        if weighted is None or (networks_of(self.state.fit) and self.search.state.crowded):
+            return False
+        return lack_a_mode(nearest_modes(modes, draws, model), nearest_modes(modes, weighted.points.x, model), weighted)
 
     def weigh_again(self, batches: int = LEAST_BATCHES, granted_calls: int = 0) -> None:
         """Owe the batches that it takes to fit and weigh a new part of the posterior."""

@@ -9,12 +9,15 @@ from ptmpi.core.points import Points
 from ptmpi.estimators.correlation import LEVELS
 from ptmpi.proposals.archive import Weighted
 from ptmpi.proposals.density import Fit
+from ptmpi.search.optima import WEIGHTY_SHARE
 from ptmpi.transforms import Reparameterisation
 
 # The proposal does not reach a point where p/q is above this: a walker would stay there for most of a short run.
 UNREACHED = 100
 # The share of the posterior in each of the tails whose effective size the verdict counts.
 TAIL = LEVELS[0]
+# Draws lack a mode if they have under this share of its weight, and that weight rests on so many effective points.
+LACKING_SHARE, TELLING_POINTS = 0.25, 10
 
 
 class Assessment(NamedTuple):
@@ -53,3 +56,12 @@ def traps_a_walker(fit: Fit, report: RoundReport, space: Reparameterisation) -> 
     latest = log_ratio(cold[-1])
     level = np.median(latest) + np.log(UNREACHED * max(report.scans, UNREACHED))
     return any((log_ratio(cold[:, walker]) > level).all() for walker in np.flatnonzero(latest > level))
+
+
+def lack_a_mode(of_draws: np.ndarray, of_points: np.ndarray, weighted: Weighted) -> bool:
+    """From the number of the mode of each draw, and of each weighted point."""
+    modes, weight = of_points.max() + 1, np.exp(weighted.log_weight)
+    mass, variance = np.bincount(of_points, weight), np.bincount(of_points, weight**2 / weighted.worth)
+    share = np.bincount(of_draws, minlength=modes)[:modes] / len(of_draws)
+    is_weighty = (mass > WEIGHTY_SHARE) & (mass**2 > TELLING_POINTS * variance)
+    return bool((is_weighty & (share < LACKING_SHARE * mass)).any())

@@ -22,6 +22,9 @@ EXPECTED_DRAWS = 3.0
 def record_of(state: SearchFindings, model: Model, local: bool) -> dict[str, Any]:
     # Without the required points a search has only its share. If arrivals are lacking, it should get twice the calls.
     needed = max(state.required_points / REQUIRED_SHARE, (not state.owed_points) * 2 * state.calls / SEARCH_SHARE)
+    # A stage counts its draws when it plans them.
+    under_way = state.stage.scattered.from_prior if state.stage and state.stage.scattered else 0
+    prior_draws = state.prior_draws - under_way
     record = SearchRecord(
         local=local,
         complete=state.complete,
@@ -29,12 +32,12 @@ def record_of(state: SearchFindings, model: Model, local: bool) -> dict[str, Any
         lacks_points=bool(state.owed_points),
         rough=state.rough,
         calls=state.calls,
-        prior_draws=state.prior_draws,
+        prior_draws=prior_draws,
         climbs=state.started,
         optima=state.numbered,
         weighty_modes=int(np.count_nonzero(state.optima.shares() > WEIGHTY_SHARE)),
         bound=min(1.0, EXPECTED_DRAWS / max(state.effective_draws, 1)),
-        prominent_bound=min(1.0, EXPECTED_DRAWS / max(state.prior_draws, 1)),
+        prominent_bound=min(1.0, EXPECTED_DRAWS / max(prior_draws, 1)),
         budget_needed=ceil(needed),
         unseen_mass=0.0 if local else state.unseen_mass,
         modes=_provisional_modes(state, model),

@@ -70,7 +70,7 @@ def _commit(file: Any, header: dict[str, Any]) -> Commit:
     commit = _build(Commit, header)
     commit.info = header["info"] and _build(RunInfo, header["info"])
     if commit.info and format_1.wrote(file):
-        commit.info.notes = [format_1.RENAMED_NOTES.get(note, note) for note in commit.info.notes]
+        commit.info.notes = format_1.renamed_notes(commit.info)
     return commit
 
 

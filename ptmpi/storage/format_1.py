@@ -15,6 +15,12 @@ def wrote(file: Any) -> bool:
     return bool(file.attrs[files.FORMAT_ATTRIBUTE] == 1)
 
 
+def renamed_notes(info: RunInfo) -> list[str]:
+    """They keep their old names if a parameter or an extra has one of the new."""
+    is_free = set(RENAMED_NOTES.values()).isdisjoint([*info.parameters, *info.extras])
+    return [RENAMED_NOTES.get(note, note) for note in info.notes] if is_free else info.notes
+
+
 def stored_name(info: RunInfo, name: str) -> str:
     """What a column is called in run.h5."""
     if name in info.notes:

@@ -89,6 +89,8 @@ class RunInfo:
     thin: int = 1
     warmup_scans: int = 0
     warmup_cut_short: bool = False
+    # The search for modes has gone on since draws were kept, and they have not yet been held against its findings.
+    awaits_review: bool = False
     # What the sampler's search for modes has done and found, if it has one.
     search: dict[str, Any] | None = None
     scans: int = 0

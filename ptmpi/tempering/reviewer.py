@@ -15,6 +15,8 @@ from ptmpi.tempering.effort import Effort
 SLOWER = 2.5
 # Of one part of a run beside another: what is too little to be worth keeping, or worth tuning for.
 SMALL_SHARE = 0.15
+# So many kept draws are held against the modes.
+COMPARED_DRAWS = 10_000
 
 
 @dataclass
@@ -44,15 +46,25 @@ class Reviewer(Tuner):
     def prepare(self, setup: Setup) -> None:
         self.state = Promise()
 
+    @property
+    def doubts_draws(self) -> bool:
+        return self.state.discoveries != self.adaptation.search.discoveries
+
+    def _draws_lack_a_mode(self, setup: Setup) -> bool:
+        if not (self.doubts_draws and setup.fixed_layout and setup.kept_draws):
+            return False
+        return self.adaptation.has_mode_without(setup.kept_draws(COMPARED_DRAWS), setup.model)
+
     def after_tuning(self, setup: Setup) -> None:
         learned = self.adaptation.state
+        discoveries = self.state.discoveries if self._draws_lack_a_mode(setup) else learned.discoveries
         # A poor fit is no measure of what walkers reach.
         fit = learned.fit if self.effort.state.acceptance >= POOR_ACCEPTANCE else None
         unreached = (fit and self.adaptation.unreached_share(fit)) or 0.0
         self.state = Promise(
             fit,
             unreached,
-            learned.discoveries,
+            discoveries,
             setup.evaluations() - self._search_calls,
             setup.goal.evaluations,
         )
@@ -88,7 +100,7 @@ class Reviewer(Tuner):
             was_missed = unreached > 2 * state.unreached_share + WEIGHTY_SHARE
         else:
             was_missed = is_trapped or adaptation.state.weighty_finds > progress.weighty_finds
-        if was_missed:
+        if was_missed or self._draws_lack_a_mode(setup):
             return Review.SET_ASIDE
         state.discoveries, progress.weighty_finds = adaptation.state.discoveries, adaptation.state.weighty_finds
         return Review.ADAPT if is_trapped and setup.evaluations() < setup.goal.evaluations else Review.GO_ON
@@ -96,7 +108,8 @@ class Reviewer(Tuner):
     def _answer_to_pace(self, report: RoundReport, setup: Setup) -> Review:
         """Learn again if mixing is slow and the goal is far, or if a larger goal deserves twice the learning."""
         adaptation, effort, budget = self.adaptation, self.effort, setup.goal.evaluations
-        if budget > self.state.budget and (not effort.adequate or effort.ladder_falls_short(setup)):
+        is_raised = budget > self.state.budget and setup.can_replace_draws
+        if is_raised and (not effort.adequate or effort.ladder_falls_short(setup)):
             return Review.SET_ASIDE
         learned, promised = adaptation.state, effort.state.time
         is_slow = report.correlation_time > SLOWER * promised

@@ -16,7 +16,8 @@ from stored import append
 
 import ptmpi
 from ptmpi.ranks import Ranks
-from ptmpi.storage import chain_logs, open_run, open_store
+from ptmpi.storage import chain_logs, format_1, open_run, open_store
+from ptmpi.storage.info import PROPOSED_LOG_WEIGHT
 
 FOLDER = Path(__file__).parent / "format_1"
 
@@ -73,6 +74,14 @@ def test_its_files_take_new_draws_and_are_merged(tmp_path, source):
         for array, first_part in zip(job.stored_arrays(folder), before, strict=True):
             assert array[..., : old.scans].tobytes() == first_part.tobytes()
     assert not list(folder.glob("segments/*")) and ptmpi.load(folder / "run.h5").info.columns == old.info.columns
+
+
+def test_a_parameter_may_have_one_of_the_new_names_of_the_notes():
+    info = open_run(format_1_runs.FOLDER / "auto_finished").info
+    info = replace(info, parameters=["a", PROPOSED_LOG_WEIGHT], notes=list(format_1.RENAMED_NOTES))
+    info.notes = format_1.renamed_notes(info)
+    stored = [format_1.stored_name(info, name) for name in info.parameters + info.notes]
+    assert stored == ["a", PROPOSED_LOG_WEIGHT, *format_1.RENAMED_NOTES]
 
 
 if __name__ == "__main__":
