@@ -1,7 +1,6 @@
 """The places where components gather, and the chance that each holds one.
 
-A mixture of normals is fitted to all components pooled. Terms that overlap, and seldom hold components in the same
-draw, are one cluster: they share one component between them.
+A mixture of normals is fitted to all components pooled, and its terms are joined into places.
 """
 
 from dataclasses import dataclass
@@ -11,10 +10,11 @@ import scipy  # it loads scipy.special on first use
 
 from ptmpi.analysis.circular import quiet_cut, unwrap
 from ptmpi.analysis.components.draws import Pooled
+from ptmpi.analysis.components.places import find_places, simplified
 from ptmpi.analysis.estimates import QUANTILES
 from ptmpi.analysis.mixing import array_mixing
 from ptmpi.components.blocks import wrapped
-from ptmpi.components.density import regrown, responsibilities, terms_allowed
+from ptmpi.components.density import refined, regrown, responsibilities, terms_allowed
 from ptmpi.components.normals import Terms
 from ptmpi.estimators.correlation import error_of_mean
 from ptmpi.model.components import SCORES
@@ -23,18 +23,15 @@ from ptmpi.storage.info import RunInfo
 
 # Each fit sees the components of so many draws, within limits.
 FITTED_DRAWS, FITTED_COMPONENTS, FITS = 1000, (3000, 10_000), 6
-# Two terms are joined if they share this much of the smaller one, and hold components together less than this many
-# times as often as chance would have it.
-LEAST_OVERLAP, MOST_TOGETHER = 0.02, 0.5
 # In some field, a cluster's central 68% must hold less than this share of the prior, and keep clear of its ends.
 WIDEST = 0.15
 LEAST_CHANCE = 0.02
-# Terms also tile a smooth density. So a cluster that is absent from most draws must be this many times denser than
-# the places that lie this many times its central 68% to either side.
+# Terms also tile a smooth density. So unless most draws have one same number of components in a cluster, it must be
+# this many times denser than the places that lie this many times its central 68% to either side.
 LEAST_CONTRAST, SIDE_DISTANCE = 2.0, 1.5
 # The length of a periodic field's turn, at which a flat prior has unit variance.
 TURN = 12**0.5
-PRESENCE_ITERATIONS = 30
+EM_ITERATIONS, NEGLIGIBLE = 30, 1e-6
 
 
 @dataclass(frozen=True)
@@ -74,6 +71,9 @@ def find_clusters(pooled: Pooled, kind: ComponentRecord, info: RunInfo) -> list[
     for _ in range(FITS):
         some = u[rng.permutation(len(u))[:size]]
         terms = regrown(terms, some, period, terms_allowed(len(u) / pooled.draws), rng)
+    # A term that straddles the border of a place blurs it, and EM is slow to mend that while the place is in slices.
+    terms = simplified(terms, find_places(terms, u, period, pooled))
+    terms = _settled(terms, u[rng.permutation(len(u))[: FITTED_COMPONENTS[1]]], period)
 
     def is_peak(points: np.ndarray, field: int) -> bool:
         width = np.ptp(np.quantile(wrapped(points - points[0], period)[:, field], [0.16, 0.84]))
@@ -82,18 +82,20 @@ def find_clusters(pooled: Pooled, kind: ComponentRecord, info: RunInfo) -> list[
         return bool(here - (left + right) / 2 > np.log(LEAST_CONTRAST))
 
     clusters = []
-    for share in _joined(responsibilities(terms, u, period)[0], pooled):
+    for share in (place.share for place in find_places(terms, u, period, pooled)):
         members = pooled.values[inside := rng.random(len(share)) < share]
         if len(members) < LEAST_CHANCE * pooled.draws:
             continue
         quantiles = [field.quantiles(values) for field, values in zip(fields, members.T, strict=True)]
-        present = _presence(share, pooled)
-        narrow = np.flatnonzero(list(map(_Field.is_narrow, fields, quantiles))).tolist()
-        if present.mean() >= LEAST_CHANCE and any(present.mean() > 0.5 or is_peak(u[inside], f) for f in narrow):
+        if not (narrow := np.flatnonzero(list(map(_Field.is_narrow, fields, quantiles))).tolist()):
+            continue
+        chances = _occupancy(share, pooled)
+        present, law = 1 - chances[0].reshape(pooled.shape), chances.mean(axis=1)
+        if present.mean() >= LEAST_CHANCE and any(law[1:].max() > 0.5 or is_peak(u[inside], f) for f in narrow):
             cluster = Cluster(
                 chance=float(present.mean()),
                 error=error_of_mean(present.mean(axis=1)),
-                number=float(max(share.sum() / pooled.draws, present.mean())),
+                number=float(law @ np.arange(len(law))),
                 quantiles=dict(zip(kind.quantiles, quantiles, strict=True)),
                 ess=array_mixing((present > 0.5).astype(float)).ess_bulk,
             )
@@ -126,33 +128,36 @@ class _Field:
         return bool(0 < high - low < min(WIDEST, 2 * low, 2 * (1 - high)))
 
 
-def _joined(responsibility: np.ndarray, pooled: Pooled) -> np.ndarray:
-    """Each cluster's responsibility for each component. The first term, which is the prior, is in none."""
-    shares = np.ascontiguousarray(responsibility.T[1:])
-    numbers = np.array([pooled.totals(share).ravel() for share in shares]).reshape(len(shares), pooled.draws)
-    overlap = shares @ shares.T
-    pairs, mass, members = numbers @ numbers.T - overlap, shares.sum(axis=1) + 1e-300, np.eye(len(shares))
-    while len(members) > 1:
-        sizes = members @ mass
-        exclusive = members @ pairs @ members.T < MOST_TOGETHER * np.outer(sizes, sizes) / pooled.draws
-        closeness = np.triu(exclusive * (members @ overlap @ members.T) / np.minimum.outer(sizes, sizes), 1)
-        if closeness.max() < LEAST_OVERLAP:
-            break
-        first, second = np.unravel_index(closeness.argmax(), closeness.shape)
-        members[first] += members[second]
-        members = np.delete(members, second, axis=0)
-    return members @ shares
+def _settled(terms: Terms, u: np.ndarray, period: np.ndarray) -> Terms:
+    # A walker that waits repeats its components, and a term would collapse on them.
+    return refined(terms, np.unique(u, axis=0), period, EM_ITERATIONS, inertia=u.shape[1] + 1)
 
 
-def _presence(share: np.ndarray, pooled: Pooled) -> np.ndarray:
-    """For each draw, the chance that one of its components is the cluster's.
+def _occupancy(share: np.ndarray, pooled: Pooled) -> np.ndarray:
+    """As (number, draw): the chance that so many of a draw's components are the cluster's.
 
-    Counting responsibilities would lose a component whenever it strays into the tails. So the cluster is taken to hold
-    one component with probability p, beside a Poisson scatter of the others, and p is fitted by EM.
+    Responsibilities take that number to be Poisson, and so lose a component that is always there whenever it strays
+    into the tails. So the number's law is fitted by EM, beside a Poisson scatter of the others.
     """
-    number = share.sum() / pooled.draws
-    likelihood_ratio, chance = pooled.totals(share / np.maximum(1 - share, 1e-12)) / number, min(number, 0.99)
-    for _ in range(PRESENCE_ITERATIONS):
-        present = chance * likelihood_ratio / np.maximum(1 - chance + chance * likelihood_ratio, 1e-300)
-        chance = present.mean()
-    return present
+    if_poisson = _number_chances(share, pooled)
+    numbers, chances = np.arange(len(if_poisson)), if_poisson
+    log_poisson = numbers * np.log(share.sum() / pooled.draws) - scipy.special.gammaln(numbers + 1)
+    for _ in range(EM_ITERATIONS):
+        log_ratio = np.log(chances.mean(axis=1) + 1e-300) - log_poisson
+        chances = if_poisson * np.exp((log_ratio - log_ratio.max()).clip(-600))[:, None]
+        chances /= chances.sum(axis=0)
+    return chances
+
+
+def _number_chances(share: np.ndarray, pooled: Pooled) -> np.ndarray:
+    """As (number, draw), if each component is the cluster's with the chance `share`, whatever the others are."""
+    draw, share = pooled.draw[share > NEGLIGIBLE], share[share > NEGLIGIBLE]
+    turn = np.arange(len(draw)) - draw.searchsorted(draw)
+    chances = np.zeros((turn.max() + 2, pooled.draws))
+    chances[0] = 1
+    for each in range(turn.max() + 1):
+        draws = draw[turn == each]
+        moved = chances[: each + 1, draws] * share[turn == each]
+        chances[: each + 1, draws] -= moved
+        chances[1 : each + 2, draws] += moved
+    return chances[: np.flatnonzero(chances.max(axis=1) > NEGLIGIBLE)[-1] + 1]
