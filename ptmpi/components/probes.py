@@ -1,4 +1,7 @@
-"""What a few calls can tell about how the likelihood treats components."""
+"""What a few calls can tell about how the user's functions treat components."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -6,6 +9,9 @@ from ptmpi.components.blocks import Block, Slots
 from ptmpi.components.local_moves import Amplitude
 from ptmpi.core.parts import Setup
 from ptmpi.errors import InputError, LikelihoodError
+from ptmpi.model.components import LEAST_WIDTH
+from ptmpi.model.derived import BATCH_TOLERANCE
+from ptmpi.model.names import Shape, element_names
 
 PROBES = 8
 # A difference in the log likelihood that is too small to matter, and the rounding of single precision.
@@ -15,6 +21,10 @@ BEYOND_NOISE = 30
 # An amplitude adds if a split changes the log likelihood by less than this share of what either half is worth.
 SPLIT_TOLERANCE = 0.01
 LOG_BASES = 0.0, 1.0, float(np.log(10))
+MORE_SLOTS, OTHER_VALUES = "one more of them", "other values in them"
+
+# Positions, and a table of values at them.
+Trial = tuple[np.ndarray, np.ndarray]
 
 
 def _with_count(block: Block, x: np.ndarray, count: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
@@ -33,15 +43,20 @@ def check_at_start(block: Block, feasible: np.ndarray, setup: Setup) -> None:
 
 
 def check_likelihood(block: Block, x: np.ndarray, setup: Setup, finite_only: bool = False) -> None:
-    """Refuses a likelihood that depends on the unused slots, on their number or on the order: counts would be wrong."""
+    """Refuses a likelihood that depends on the unused slots, on their number or on the order: counts would be wrong.
+
+    Extras and derived values may depend on the order, as an array with an entry for each component does.
+    """
     assert block.kind is not None
     rng, name = setup.random.independent("check", block.count_column), block.kind.name
     slots = block.read(x, room=block.most)
-    first, again = setup.evaluate(x).log_likelihood, setup.evaluate(x).log_likelihood
+    plain, repeated = setup.evaluate(x), setup.evaluate(x)
+    first, again, tried = plain.log_likelihood, repeated.log_likelihood, [plain]
     allowed = HARMLESS_NATS + BEYOND_NOISE * np.fmax.reduce(np.abs(first - again), initial=0)
 
     def differs(values: np.ndarray) -> str:
-        other = setup.evaluate(block.write(x, Slots(slots.count, values))).log_likelihood
+        tried.append(setup.evaluate(block.write(x, Slots(slots.count, values))))
+        other = tried[-1].log_likelihood
         changed = np.abs(other - first) > allowed + ROUNDING * np.fmin(np.abs(first), np.abs(other))
         rows = np.flatnonzero(changed & np.isfinite(other - first) if finite_only else changed)
         # A solver that fails now and then may account for one.
@@ -58,11 +73,18 @@ def check_likelihood(block: Block, x: np.ndarray, setup: Setup, finite_only: boo
             ) from error
         filled[~slots.used] = block.prior.draw(int((~slots.used).sum()), rng)
         if change := wider or differs(filled):
-            cause = "one more of them" if wider else "other values in them"
+            cause = MORE_SLOTS if wider else OTHER_VALUES
             raise InputError(
                 f"the log likelihood depends on the unused slots of {name!r}: {cause} took it {change}. Leave out "
                 f"those where {used} is False. The number of components is {used}.sum(axis=1), not the arrays' width"
             )
+        extras = _Values("extra", setup.model.outputs.extra_shapes, lambda x: setup.evaluate(x).extras, block)
+        steady = plain.feasible[:, None] & _agree(plain.extras, repeated.extras)
+        trials = [(each.x, np.where(steady, each.extras, np.nan)) for each in tried]
+        extras.compare(trials[0], trials[1], MORE_SLOTS)
+        extras.compare(trials[1], trials[2], OTHER_VALUES)
+        if setup.model.outputs.function:
+            _check_derived(block, x[: 3 * PROBES], setup)
     places = np.arange(block.most)
     turned = np.where(slots.used, (places + 1) % np.maximum(slots.count, 1)[:, None], places)
     if change := differs(slots.values[np.arange(len(x))[:, None], turned]):
@@ -70,6 +92,92 @@ def check_likelihood(block: Block, x: np.ndarray, setup: Setup, finite_only: boo
             f"the log likelihood depends on the order of the components of {name!r}: another order took it {change}. "
             "They come in any order, so sort them within the likelihood if it needs one"
         )
+
+
+def _check_derived(block: Block, x: np.ndarray, setup: Setup) -> None:
+    assert block.kind is not None
+    model, rng = setup.model, setup.random.independent("check of derived values", block.count_column)
+    # A value that picks out one component has only unused slots to pick from when there are none.
+    x = np.vstack([x, _with_count(block, x[:3], block.least, rng)])
+    slots = block.read(x, room=block.most)
+    drawn = block.prior.draw(slots.used.size, rng).reshape(slots.values.shape)
+    # A value in the first unused slot adds a slot, which a function that knows the largest count need not take.
+    as_wide = np.where((np.arange(block.most) == slots.count[:, None])[..., None], np.nan, drawn)
+
+    def derive(x: np.ndarray) -> np.ndarray:
+        return model.outputs.try_own(model.variables.expand(model.to_parameters(x)))
+
+    def trial(padding: np.ndarray | float) -> Trial:
+        padded = block.write(x, Slots(slots.count, np.where(slots.used[..., None], slots.values, padding)))
+        return padded, derive(padded)
+
+    derived = _Values("derived value", model.outputs.own_shapes, derive, block)
+    plain, wider = trial(np.nan), trial(block.kind.median)
+    derived.compare(plain, trial(as_wide), OTHER_VALUES)
+    derived.compare(wider, trial(drawn), OTHER_VALUES)
+    derived.compare(plain, wider, MORE_SLOTS)
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.isfinite(one) & np.isclose(one, other, ROUNDING, 0)
+
+
+@dataclass(frozen=True)
+class _Values:
+    """The extras, or the derived values. `compute` gives their table at some positions."""
+
+    role: str
+    shapes: dict[str, Shape]
+    compute: Callable[[np.ndarray], np.ndarray]
+    block: Block
+
+    def compare(self, before: Trial, after: Trial, cause: str) -> None:
+        """Refuses a value that differs between two trials with the same components, and does so every time."""
+        assert self.block.kind is not None
+        (x, first), (changed_x, other) = before, after
+        changed = _differ(first, other, cause == MORE_SLOTS)
+        if not changed.any():
+            return
+        changed &= ~self._of_unused_slots(self.block.counts(x))
+        # A solver may go astray at one point.
+        if changed.any(axis=1).sum() < 2:
+            return
+        # A simulated value may have differed by chance.
+        varies = np.isfinite(first) & ~_agree(first, self.compute(x))
+        varies |= np.isfinite(other) & ~_agree(other, self.compute(changed_x))
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
+        for (name, shape), columns in zip(self.shapes.items(), np.split(np.arange(ends[-1]), ends[:-1]), strict=True):
+            if changed[:, columns].any(axis=1).sum() > 1 and not varies[:, columns].any():
+                row, element = np.argwhere(changed[:, columns])[0]
+                kind, column = self.block.kind.name, columns[element]
+                used = f'p["{kind}"]["used"]'
+                raise InputError(
+                    f"the {self.role} {element_names(name, shape)[element]!r} depends on the unused slots of {kind!r}: "
+                    f"at a count of {self.block.counts(x)[row]}, {cause} took it from {first[row, column]:.8g} to "
+                    f"{other[row, column]:.8g}. Leave out those where {used} is False, and give NaN for a component "
+                    f"that is not there. The number of components is {used}.sum(axis=1), not the arrays' width"
+                )
+
+    def _of_unused_slots(self, count: np.ndarray) -> np.ndarray:
+        """As (point, column): in arrays that may have an entry for each slot, the entries past the count."""
+        most, slots = self.block.most, []
+        for shape in self.shapes.values():
+            by_slot = [length == most or length <= min(most, LEAST_WIDTH) for length in shape]
+            slots.append(np.indices(shape)[np.array(by_slot, bool)].max(axis=0, initial=-1).ravel())
+        return np.concatenate(slots) >= count[:, None]
+
+
+def _differ(first: np.ndarray, other: np.ndarray, reordered: bool) -> np.ndarray:
+    """Beyond what a solver that shares its steps, or rounding, accounts for. Sums of more slots are `reordered`."""
+    finite = np.isfinite(first) & np.isfinite(other)
+    first, other = np.where(finite, first, 0), np.where(finite, other, 0)
+    size = np.maximum(np.abs(first), np.abs(other))
+    # A value may be far from 0 and vary little, as a date does.
+    spread = first.max(axis=0, where=finite, initial=-np.inf) - first.min(axis=0, where=finite, initial=np.inf)
+    single = (first.clip(-1e38, 1e38).astype(np.float32) == first).all(axis=0)
+    allowed = BATCH_TOLERANCE * np.minimum(size, spread.clip(0)) + np.where(single, ROUNDING, ROUNDING**2) * size
+    # A value that should be 0 is all rounding.
+    return np.abs(other - first) > allowed + reordered * ROUNDING * min(1, size.max(initial=0))
 
 
 def find_amplitude(block: Block, feasible: np.ndarray, setup: Setup) -> Amplitude | None:

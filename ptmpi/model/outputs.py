@@ -1,15 +1,17 @@
 """What a run stores of a model beside its sampled coordinates, and which of it the result calls parameters."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ptmpi.errors import InputError
+from ptmpi.errors import InputError, LikelihoodError
 from ptmpi.model.calls import Convention, UserFunction
 from ptmpi.model.derived import Derived
 from ptmpi.model.names import Shape, all_elements, as_names, check_columns, check_known
+from ptmpi.model.returns import Named
 from ptmpi.model.variables import Variables
 
 
@@ -42,6 +44,7 @@ class Outputs:
         is_sampled = set(sampled)
         self._unsampled = [column for column, name in enumerate(self.declared) if name not in is_sampled]
         self.derived = (*(self.declared[column] for column in self._unsampled), *all_elements(own))
+        self.extra_shapes, self.own_shapes = extras, own
         self._others = [*extras.items(), *own.items()]
         arrays = [(name, shape) for name, shape in [*variables.shapes.items(), *self._others] if shape]
         check_columns([*(name for name, _ in arrays), *sampled, *all_elements(extras), *self.derived, *variables.fixed])
@@ -62,6 +65,18 @@ class Outputs:
         parts = [self._variables.show(vectors)[:, self._unsampled] if self._unsampled else vectors[:, :0]]
         return np.hstack([*parts, self.function.values(vectors)] if self.function else parts)
 
+    @np.errstate(all="ignore")
+    def try_own(self, vectors: np.ndarray) -> np.ndarray:
+        """A vectorized function's values at points that it need not suit. A point at which it fails gets NaN."""
+        assert self.function is not None
+        form = _Trimmed(self.own_shapes)
+        trial = UserFunction(self.function.role, self.function.function, self.function.convention, form)
+        table = np.full((len(vectors), form.width), np.nan)
+        for row, vector in enumerate(vectors):
+            with suppress(InputError, LikelihoodError):
+                table[row] = trial.values(vector[None])[0]
+        return table
+
     def from_given(self, values: np.ndarray) -> np.ndarray:
         """From a table of the columns `given` to the sampled parameters."""
         if not (self._inverse and self._chosen):
@@ -80,6 +95,17 @@ class Outputs:
     def describe(self) -> list[str]:
         """The extras and the user's derived values, each with its shape if it has one."""
         return [f"{name}{list(shape) or ''}" for name, shape in self._others]
+
+
+class _Trimmed(Named):
+    """Cuts arrays down to their shapes, since one with an entry for each slot grows when a test adds a slot."""
+
+    def read(self, result: Any, n: int | None) -> np.ndarray:
+        trimmed = dict(result) if isinstance(result, Mapping) else {}
+        for name, shape in self.shapes.items():
+            if shape and name in trimmed and np.ndim(trimmed[name]) == 1 + len(shape):
+                trimmed[name] = np.asanyarray(trimmed[name])[tuple(map(slice, (n, *shape)))]
+        return super().read(trimmed, n)
 
 
 def _labels(labels: Iterable[Any]) -> list[Any]:
