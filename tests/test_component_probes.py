@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import ptmpi
-from ptmpi import Components, InputError, Model, samplers
+from ptmpi import Components, InputError, Model, Prior, samplers
 
 
 def log_likelihood(p):
@@ -104,3 +104,28 @@ def test_a_derived_function_may_fail_where_the_posterior_is_not():
         return (a * used).sum(axis=1)
 
     assert np.isfinite(run(not_when_full)["v"]).all()
+
+
+WHOLE = {
+    "field": ({"c": Components({"n": stats.poisson(2)}, 1)}, [1.0]),
+    "parameter": ({"n": stats.poisson(2)}, []),
+    "without bounds": ({"n": stats.dlaplace(1e-18)}, []),
+    "own prior": (Prior(lambda x: -abs(x[0]), lambda n, rng: rng.integers(-3, 4, (n, 1)), ["n"], integer=["n"]), []),
+}
+
+
+@pytest.mark.parametrize("case", WHOLE)
+def test_an_integer_that_int64_cannot_hold_is_outside_the_prior(case):
+    priors, count = WHOLE[case]
+    model = Model(lambda p: 0.0, priors, by_name=True)
+    log_prior = model.log_prior(np.array([[*count, n] for n in (2.0**62, 2.0**63, -(2.0**64), 1e300)]))
+    assert np.isfinite(log_prior).tolist() == [True, False, False, False]
+
+
+def test_an_unbounded_integer_field_never_reaches_the_likelihood_negative():
+    def checked(p):
+        assert (p["c"]["n"] >= 0).all()
+        return -0.5 * ((p["c"]["a"] * p["c"]["used"]).sum(axis=1) - 3) ** 2 / 0.04
+
+    kind = Components({"a": stats.norm(), "n": stats.poisson(2)}, stats.randint(0, 6))
+    ptmpi.sample(Model(checked, {"c": kind}, by_name=True, vectorized=True), seed=1, ess=400, progress=False)

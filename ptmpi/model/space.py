@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 LARGEST = np.finfo(float).max
+# Functions and results get whole numbers as int64, and a larger one would come out as the most negative.
+LARGEST_WHOLE = np.nextafter(2.0**63, 0)
 RELATIVE_STEP = np.finfo(float).eps ** (1 / 3)
 
 
@@ -25,7 +27,8 @@ class Space(ABC):
         self.log_origin = np.zeros(len(names))
         self._integer_columns = np.flatnonzero(integer)
         # Finite limits, so that one comparison also turns away infinities and NaN.
-        self._least, self._most = np.maximum(low, -LARGEST), np.minimum(high, LARGEST)
+        largest = np.where(integer, LARGEST_WHOLE, LARGEST)
+        self._least, self._most = np.maximum(low, -largest), np.minimum(high, largest)
 
     @abstractmethod
     def log_density(self, x: np.ndarray) -> np.ndarray:
