@@ -139,10 +139,11 @@ def with_thin(networks, columns):
 def test_projected_draws_keep_exact_draws_exact(part, thin, monkeypatch):
     """Across an angle, a constraint and a logged scale, none of them normal, and not all last in the map's order."""
     rig, density, _ = rig_with_networks()
+    # Before the kernel is changed, since these are kept for other tests.
+    turns = [(scan, rig.betas > 0) for scan, chains in turns_of(rig)["independent"] if chains[0]][:3]
     maps = [with_thin(density.parts[part].transport.networks, thin)]
     kernel = next(part for _, part in walk(rig.kernel) if isinstance(part.state, Maps))
     monkeypatch.setattr(kernel, "state", Maps(maps, np.ones(1)))
-    turns = [(scan, rig.betas > 0) for scan, chains in turns_of(rig)["independent"] if chains[0]][:3]
     drift, moved = rig.drift(turns, 2000)
     assert drift < CHANCE_LIMIT and moved[:2000].mean() > 0.15 and moved[2000:4000].mean() > 0.05
 
