@@ -1,4 +1,4 @@
-"""A run with components whose every bit must not depend on where it is made: `python component_job.py FOLDER`."""
+"""Runs with components whose every bit must not depend on where they are made: `component_job.py FOLDER [whole]`."""
 
 import sys
 
@@ -18,5 +18,11 @@ def run(folder, vectorized=True, **options):
     return ptmpi.sample(two_kinds(vectorized), sampler, output=folder, **options)
 
 
+def run_to_the_end_of_the_search(folder, **options):
+    """With exchanges between kinds, and the search of the ordinary parameters."""
+    options = {"seed": 1, "max_evaluations": 400_000, "ess": 400, "progress": False} | options
+    return ptmpi.sample(two_kinds(), output=folder, **options)
+
+
 if __name__ == "__main__":
-    run(sys.argv[1])
+    (run_to_the_end_of_the_search if sys.argv[2:] else run)(sys.argv[1])

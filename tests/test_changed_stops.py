@@ -9,6 +9,7 @@ from scipy import stats
 
 import ptmpi
 from ptmpi.job.interrupts import Interrupts
+from ptmpi.tempering.effort import Effort
 from ptmpi.tempering.reviewer import Reviewer
 
 
@@ -73,18 +74,24 @@ def peaks():
     return ptmpi.Model(lambda p: -((p["c"]["centre"].sum() - 2) ** 2), {"c": kind}, by_name=True)
 
 
-def banana():
-    return ptmpi.Model(
-        lambda x: -0.5 * x[0] ** 2 - 5 * ((x[1:] - x[0] ** 2 / 2) ** 2).sum(), [stats.uniform(-15, 30)] * 4
-    )
+def normal():
+    return ptmpi.Model(lambda x: -0.5 * (x**2).sum(), [stats.uniform(-10, 20)] * 4)
 
 
-@pytest.mark.parametrize(("model", "budget"), [(banana, 100), (peaks, 5000)])
-def test_a_warm_up_that_was_cut_short_keeps_its_draws_until_the_budget_can_replace_them(model, budget, tmp_path):
+@pytest.mark.parametrize(("model", "budget"), [(normal, 3000), (peaks, 5000)])
+def test_a_warm_up_that_was_cut_short_keeps_its_draws_until_the_budget_can_replace_them(
+    model, budget, tmp_path, monkeypatch
+):
+    def never_done(self, *arguments, after_round=Effort.after_round):
+        after_round(self, *arguments)
+        self.state.adequate = self.state.settled = False
+
     def run(budget, **options):
         return ptmpi.sample(model(), output=tmp_path, seed=1, max_evaluations=budget, progress=False, **options)
 
+    monkeypatch.setattr(Effort, "after_round", never_done)
     first = run(budget)
     size, more = first.draws.size, run(int(1.1 * budget))
     assert first.info.warmup_cut_short and more.info.warmup_cut_short and more.draws.size > size
+    monkeypatch.undo()
     assert run(advised_budget(more), ess=400).converged

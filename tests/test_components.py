@@ -20,6 +20,7 @@ from ptmpi.components import local_moves
 from ptmpi.components.climbs import climb
 from ptmpi.components.local_moves import Amplitude
 from ptmpi.driver.origin import read_start
+from ptmpi.errors import LikelihoodError
 from ptmpi.model.components import SCORES
 from ptmpi.storage import RunInfo, chain_logs
 from ptmpi.storage.component_record import ComponentRecord
@@ -161,7 +162,13 @@ def briefly(model, sampler="auto", **options):
 
 
 @pytest.mark.parametrize(
-    ("start", "used"), [({"c.a": [1, 2]}, [1, 2]), ({"c": {"a": []}}, []), ({"c.count": 1, "c.a": [1, np.nan]}, [1])]
+    ("start", "used"),
+    [
+        ({"c.a": [1, 2]}, [1, 2]),
+        ({"c": {"a": []}}, []),
+        ({"c.count": 0}, []),
+        ({"c.count": 1, "c.a": [1, np.nan]}, [1]),
+    ],
 )
 def test_a_start_lists_only_the_components_in_use(start, used):
     expected = [len(used), *used, *[np.nan] * (4 - len(used)), 0.5]
@@ -189,6 +196,9 @@ FAULTS = {
     "one at a time": lambda: Components({"a": stats.norm()}, stats.rv_discrete(values=([0, 2], [0.5, 0.5]))),
     "cannot be named": lambda: Components({"used": stats.norm()}, 2),
     "of one variable": lambda: Components({"a": 1.0}, 2),
+    "high - low": lambda: Components({"a": (0, 1)}, 2),
+    "each element a field": lambda: Components({"a": stats.norm([0, 0], 1)}, 2),
+    r"integer = \[least": lambda: read_prior("c", {"count": [0, 4], "components": {"a": {"uniform": [0, 1]}}}),
     "its logarithm": lambda: Components({"a": stats.invgamma(0.001, scale=0.001)}, 2),
     "needs by_name": lambda: Model(np.sum, {"c": Components({"a": stats.norm()}, 2)}),
     "needs a dict": lambda: Components([stats.norm()], 2),
@@ -205,6 +215,9 @@ FAULTS = {
         one_field(lambda p: -in_use(p)[:, :8].sum(axis=1), stats.binom(12, 0.1), vectorized=True)
     ),
     "Leave out those": lambda: briefly(one_field(hidden_by_rounding, vectorized=True), warmup=400),
+    "Leave out those where": lambda: briefly(
+        one_field(lambda p: -3e6 - p["c"]["a"].sum(axis=1), vectorized=True), warmup=400
+    ),
     "on the order": lambda: briefly(one_field(lambda p: -p["c"]["a"][:1].sum())),
     "needs other `parameters`": lambda: briefly(one_field(), samplers.auto(jumps=Jump(double_or_halve))),
     "dict with arrays": lambda: briefly(one_field(), samplers.auto(jumps=Jump(lambda *_: (1, 0), 9, "c"))),
@@ -216,6 +229,19 @@ FAULTS = {
 def test_a_mistake_is_refused_with_its_cause(message):
     with pytest.raises(InputError, match=message):
         FAULTS[message]()
+
+
+def test_a_wrong_key_is_told_the_keys_of_each_kind():
+    with pytest.raises(LikelihoodError, match=r"p\['c'\] is a dict with the keys 'a'$"):
+        briefly(one_field(lambda p: p["c.a"].sum()))
+
+
+@pytest.mark.parametrize("constant", [0, 0.1234])
+def test_rounding_in_single_precision_is_not_taken_for_a_dependence_on_order(constant):
+    def log_likelihood(p):
+        return constant + float(np.append(np.float32(-3e6), p["c"]["a"].astype(np.float32)).cumsum()[-1])
+
+    assert briefly(one_field(log_likelihood), warmup=400).draws.size
 
 
 def test_a_climb_measures_a_flat_top_by_its_width_however_near_its_edge_it_starts():

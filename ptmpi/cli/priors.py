@@ -49,6 +49,8 @@ def _components(name: str, keys: dict[str, Any]) -> Components:
         keys["components"], dict
     ):
         raise InputError("give a table `components` with a prior for each field, a `count`, and maybe its `largest`")
+    if isinstance(keys["count"], list):
+        raise InputError("write the count as { integer = [least, largest] }, or as one whole number")
     fields = {field: read_prior(f"{name}.components.{field}", entry) for field, entry in keys["components"].items()}
     return Components(fields, read_prior(f"{name}.count", keys["count"]), keys.get("largest"))
 

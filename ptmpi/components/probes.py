@@ -16,6 +16,8 @@ from ptmpi.model.names import Shape, element_names
 PROBES = 8
 # A difference in the log likelihood that is too small to matter, and the rounding of single precision.
 HARMLESS_NATS, ROUNDING = 0.01, 1e-5
+# On the posterior, only a difference that is a few steps of a float may be that large. Any other may be this share.
+FINE_ROUNDING, ROUNDING_STEPS = 1e-7, 256
 # A difference must be this many times the scatter of repeated calls, or it may be noise.
 BEYOND_NOISE = 30
 # An amplitude adds if a split changes the log likelihood by less than this share of what either half is worth.
@@ -42,7 +44,7 @@ def check_at_start(block: Block, feasible: np.ndarray, setup: Setup) -> None:
     check_likelihood(block, np.vstack(points), setup)
 
 
-def check_likelihood(block: Block, x: np.ndarray, setup: Setup, finite_only: bool = False) -> None:
+def check_likelihood(block: Block, x: np.ndarray, setup: Setup, on_posterior: bool = False) -> None:
     """Refuses a likelihood that depends on the unused slots, on their number or on the order: counts would be wrong.
 
     Extras and derived values may depend on the order, as an array with an entry for each component does.
@@ -57,10 +59,12 @@ def check_likelihood(block: Block, x: np.ndarray, setup: Setup, finite_only: boo
     def differs(values: np.ndarray) -> str:
         tried.append(setup.evaluate(block.write(x, Slots(slots.count, values))))
         other = tried[-1].log_likelihood
-        changed = np.abs(other - first) > allowed + ROUNDING * np.fmin(np.abs(first), np.abs(other))
-        rows = np.flatnonzero(changed & np.isfinite(other - first) if finite_only else changed)
+        steps = np.frexp(other - first)[0] * ROUNDING_STEPS
+        rounding = np.where(on_posterior & (np.abs(steps - np.rint(steps)) > 1e-3), FINE_ROUNDING, ROUNDING)
+        changed = np.abs(other - first) > allowed + rounding * np.fmin(np.abs(first), np.abs(other))
+        rows = np.flatnonzero(changed & np.isfinite(other - first) if on_posterior else changed)
         # A solver that fails now and then may account for one.
-        return f"from {first[rows[0]]:.6g} to {other[rows[0]]:.6g}" if len(rows) > 1 else ""
+        return f"from {first[rows[0]]:.10g} to {other[rows[0]]:.10g}" if len(rows) > 1 else ""
 
     if setup.model.vectorized:
         filled, used = slots.values.copy(), f'p["{name}"]["used"]'

@@ -202,7 +202,7 @@ class ComponentTuner(Tuner):
         state.budget = goal.evaluations
         # Far from the data, a fault of a few nats is lost in the rounding of a huge log likelihood.
         for block in self.search.blocks if len(bases := self.search.state.bases) else ():
-            check_likelihood(block, bases, setup, finite_only=True)
+            check_likelihood(block, bases, setup, on_posterior=True)
         if setup.fixed_layout:
             return
         least_scans = SAMPLING_TIMES * state.time

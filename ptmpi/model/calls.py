@@ -218,6 +218,11 @@ class UserFunction:
             if isinstance(error, KeyError | IndexError | ValueError | TypeError):
                 shapes = ", each with a leading axis for the points" * self.convention.vectorized
                 message += f". With by_name, it is given a dict of the parameters{shapes}"
+            if isinstance(error, KeyError):
+                given = self.convention.by_name(points[:1] if self.convention.vectorized else points[0])
+                for name, fields in given.items():
+                    if isinstance(fields, dict):
+                        message += f". p[{name!r}] is a dict with the keys {', '.join(map(repr, fields))}"
         elif isinstance(error, IndexError | ValueError | TypeError):
             shape = f"(n, {points.shape[1]})" if self.convention.vectorized else f"({points.shape[1]},)"
             message += f". With vectorized = {self.convention.vectorized}, it is given an array of shape {shape}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ptmpi.errors import InputError
 from ptmpi.model.bounds import is_labelled
 from ptmpi.model.entries import Entry
 from ptmpi.model.independent import Independent
-from ptmpi.model.marginal import Marginal, read_marginal
+from ptmpi.model.marginal import Marginal, array_shape, read_marginal
 from ptmpi.model.names import as_names, check_count, element_names
 from ptmpi.model.space import Space
 
@@ -49,11 +49,13 @@ class Components:
 
 
 def _read_field(name: str, given: Any) -> Marginal:
-    if isinstance(given, Real | np.ndarray) or type(given).__name__ in (
-        "dirichlet_frozen",
-        "multivariate_normal_frozen",
-    ):
-        raise InputError(f"the field {name!r} of Components needs a distribution of one variable, not {given!r:.200}")
+    if not hasattr(given, "support") and not isinstance(given, Marginal):
+        raise InputError(
+            f"the field {name!r} of Components needs a distribution of one variable, such as "
+            f"stats.uniform(low, high - low), not {given!r:.200}"
+        )
+    if array_shape(given):
+        raise InputError(f"the field {name!r} of Components has arrays for arguments: make each element a field")
     law = Independent((name,), [marginal := read_marginal(name, given)])
     lost = np.mean(law.log_density(law.draw(DRAWS_FOR_CHECK, np.random.default_rng(0))) == -np.inf)
     if lost > MOST_LOST:
@@ -222,6 +224,8 @@ def padded(point: Any, kinds: list[tuple[ComponentSpace, int]]) -> Any:
         count, *fields = space.shapes
         if isinstance(point.get(space.name), Mapping):
             point |= {f"{space.name}.{field}": values for field, values in point.pop(space.name).items()}
+        if np.array_equal(point.get(count, -1), 0):
+            point = {field: [] for field in fields} | point
         for field in filter(point.__contains__, fields):
             try:
                 values = np.array(point[field], float).ravel()

@@ -130,7 +130,7 @@ def read_marginals(name: str, given: Any) -> tuple[Shape, list[Marginal]]:
                 f"{given!r:.200}. To fix it at several values, give a NumPy array"
             )
         return laws.shape, list(map(read_marginal, element_names(name, laws.shape), laws.flat))
-    if not (shape := _array_shape(given)):
+    if not (shape := array_shape(given)):
         return (), [read_marginal(name, given)]
     if 0 in shape:
         raise InputError(f"the prior of {name!r} has empty arrays for arguments")
@@ -142,7 +142,7 @@ def read_marginals(name: str, given: Any) -> tuple[Shape, list[Marginal]]:
     return shape, list(map(read_marginal, element_names(name, shape), map(freeze, by_element)))
 
 
-def _array_shape(given: Any) -> Shape:
+def array_shape(given: Any) -> Shape:
     """That of a frozen distribution's draws. Whatever is wrong with it is left for `read_marginal` to say."""
     try:
         with np.errstate(all="ignore"):

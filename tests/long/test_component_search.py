@@ -2,15 +2,20 @@
 
 from dataclasses import replace
 
+import component_job
+import job
 import numpy as np
 import pytest
 from component_models import ComponentRig, two_kinds
 from exact_draws import CHANCE_LIMIT
+from launching import mpiexec
 from scipy import special, stats
 
 import ptmpi
 from ptmpi.components import local_moves, search
 from ptmpi.components.moves import ComponentMoves
+from ptmpi.components.ordinary_search import OrdinarySearch
+from ptmpi.job.interrupts import Interrupts
 
 
 def narrow_ordinary_mode(weight):
@@ -115,3 +120,24 @@ def test_exchanges_and_leaps_between_ordinary_modes_stay_exact_and_a_wrong_ratio
         assert drift < CHANCE_LIMIT and moved.mean() > 0.3, move
     monkeypatch.setattr(local_moves, "log_birth_density", lambda *arguments: 0.7 * right(*arguments))
     assert all(rig.drift(turns[move], 3000)[0] > CHANCE_LIMIT for move in ("exchange kinds", "ordinary"))
+
+
+def test_a_whole_search_gives_the_same_draws_on_several_ranks_and_after_pauses(tmp_path, monkeypatch):
+    alone = component_job.run_to_the_end_of_the_search(tmp_path / "alone")
+    assert alone.converged and 0 < alone.info.search["ordinary_bound"] < 1
+    ended = mpiexec(2, component_job.__file__, tmp_path / "ranks", "whole", timeout=300)
+    assert ended.returncode == 0, ended.stderr
+    job.assert_identical(tmp_path / "ranks", alone.path)
+
+    looks, has_advanced, advance = iter(range(1, 10**9)), [], OrdinarySearch.advance
+
+    def reason(self):
+        """Now and then, and after each step in the ordinary parameters."""
+        return "max_time" if (has_advanced and has_advanced.pop()) or not next(looks) % 97 else None
+
+    monkeypatch.setattr(OrdinarySearch, "advance", lambda *each: (advance(*each), has_advanced.append(True)))
+    monkeypatch.setattr(Interrupts, "reason", reason)
+    monkeypatch.setattr(Interrupts, "leave", lambda *_: None)
+    while component_job.run_to_the_end_of_the_search(tmp_path / "paused").status == "paused":
+        pass
+    job.assert_identical(tmp_path / "paused", alone.path)
