@@ -178,9 +178,10 @@ class ComponentSearch(Search):
                 kind.peaks = kind.peaks._replace(weight=kind.peaks.weight / 2)
 
     def walkers_have_risen(self, report: RoundReport) -> bool:
-        """If so, the trials so far were made on positions that they have left."""
+        """If so, they may hold a component that the other kinds have not been offered."""
         level, cold = self.state.level, report.history.log_likelihood[:, report.layout.of_chain(0)]
-        return not self.local and level is not None and bool(np.quantile(cold, RISEN_QUANTILE) > level + RISEN_NATS)
+        has_rivals = len(self.blocks) > 1 and not self.local
+        return has_rivals and level is not None and bool(np.quantile(cold, RISEN_QUANTILE) > level + RISEN_NATS)
 
     def review(self, setup: Setup) -> None:
         if len(self.state.bases):
