@@ -62,8 +62,10 @@ def measure_quadratic(
         around = np.concatenate([u[None], u + GRADIENT_STEP * steps, u - GRADIENT_STEP * steps])
         points = yield from objective.points(around, gradient=True)
         slopes = np.nan_to_num(objective.gradient_of(around, points))
-        ahead, behind = np.split(slopes[1:], 2)
-        hessian = np.linalg.solve(steps / stretch, (behind - ahead) / (2 * GRADIENT_STEP)) / stretch[:, None]
+        # At a wall, the difference is taken on the open side.
+        ahead, behind = np.split(np.where(points.feasible[1:, None], slopes[1:], slopes[0]), 2)
+        sides = np.maximum(points.feasible[1:].reshape(2, -1).sum(axis=0), 1)[:, None]
+        hessian = np.linalg.solve(steps / stretch, (behind - ahead) / (sides * GRADIENT_STEP)) / stretch[:, None]
         hessian = (hessian + hessian.T) / 2 + np.diag(penalty_curvature)
         return Quadratic(points[:1], slopes[0] + penalty_slope, hessian, not points.feasible.all())
     steps, (point, rises, curvature, at_wall, _) = yield from second_differences(u, steps, objective, noise, crosswise)
@@ -72,9 +74,12 @@ def measure_quadratic(
 
 
 def second_differences(
-    u: np.ndarray, steps: np.ndarray, objective: Objective, noise: float, crosswise: bool
+    u: np.ndarray, given: np.ndarray, objective: Objective, noise: float, crosswise: bool, at_wall: bool = False
 ) -> Routine[tuple[np.ndarray, Quadratic]]:
-    """`steps` of about a standard deviation, resized to suit, and the quadratic in multiples of them."""
+    """The `given` steps of about a standard deviation, resized to suit, and the quadratic in multiples of them.
+
+    A mode that a wall cuts is as wide as it would be without. So `at_wall`, differences are taken on the open side.
+    """
     wanted = min(max(DROP, DROP_PER_NOISE * noise), MOST_DROP / 2)
     penalty_slope, penalty_curvature = objective.penalty_derivatives(u)
 
@@ -83,12 +88,17 @@ def second_differences(
         points = yield from objective.points(np.concatenate([u[None], u + offsets, u - offsets]))
         values = objective.log_density_of(points)
         ahead, behind = np.split(values[1:], 2)
-        drop = values[0] - (ahead + behind) / 2 + offsets**2 @ penalty_curvature / 2
-        return points[:1], (ahead - behind) / 2 + offsets @ penalty_slope, drop
+        drop, rise = values[0] - (ahead + behind) / 2, (ahead - behind) / 2 + offsets @ penalty_slope
+        is_cut = (np.isinf(ahead) != np.isinf(behind)) & ~offsets[:, objective.model.integer].any(axis=1)
+        if at_wall and is_cut.any():
+            inward = np.sign(ahead - behind)[is_cut, None] * offsets[is_cut]
+            further = objective.log_density_of((yield from objective.points(u + 2 * inward)))
+            drop[is_cut], rise[is_cut] = np.maximum(ahead, behind)[is_cut] - (values[0] + further) / 2, 0
+        return points[:1], rise, drop + offsets**2 @ penalty_curvature / 2
 
     # An integer changes by whole steps only.
-    whole = np.abs(steps[:, objective.model.integer]).max(axis=1, initial=0)
-    steps = steps * np.where(whole > 0, 1 / whole, np.sqrt(2 * wanted))[:, None]
+    whole = np.abs(given[:, objective.model.integer]).max(axis=1, initial=0)
+    steps = given * np.where(whole > 0, 1 / whole, np.sqrt(2 * wanted))[:, None]
     point, rises, along = yield from probe(steps)
     for _ in range(RESIZINGS):
         room = 1 / np.abs(steps / objective.prior_spread).max(axis=1)
@@ -98,7 +108,9 @@ def second_differences(
             break
         steps[rows] *= factor[rows, None]
         _, rises[rows], along[rows] = yield from probe(steps[rows])
-    # At a wall, the width is taken to be that of the last step.
+    if not at_wall and not np.isfinite(along[whole == 0]).all():
+        return (yield from second_differences(u, given, objective, noise, crosswise, at_wall=True))
+    # Between two walls, the width is taken to be that of the last step.
     drops = np.where(np.isfinite(along), np.where(whole > 0, np.minimum(along, MOST_DROP), along), wanted)
     curvature, usable = np.diag(2 * drops), np.abs(along) < np.where(whole > 0, MOST_DROP, np.inf)
     first, second = np.nonzero(np.triu(np.outer(usable, usable), 1))
@@ -111,7 +123,6 @@ def second_differences(
         curvature[first, second] = curvature[second, first] = np.where(
             np.isfinite(across), across.clip(-limit, limit), 0
         )
-    at_wall = not usable[whole == 0].all()
     return steps, Quadratic(point, np.where(usable & (whole == 0), rises, 0), curvature, at_wall)
 
 
